@@ -1,0 +1,3 @@
+from kernelpipe.cli import main
+
+main()

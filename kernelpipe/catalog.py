@@ -1,0 +1,93 @@
+"""Finding and loading solver folders."""
+
+import importlib
+import sys
+import traceback
+import types
+from pathlib import Path
+
+from kernelpipe.device import Device
+from kernelpipe.errors import InputError, suggest
+from kernelpipe.files import KERNELS, digest, hash_files
+from kernelpipe.ops import OPS
+from kernelpipe.solver import Solver
+
+INCLUDE = KERNELS / "include"
+TEMPLATES = ("kernel.cl", "kernel.cl.j2")
+
+
+def builtin_solvers() -> list[str]:
+    return sorted(path.parent.name for path in KERNELS.glob("*/solver.py"))
+
+
+def fallback_solver(op: str) -> Path | None:
+    """Return the folder of the built-in solver that accepts every problem of an op. It has no parameters."""
+    folder = KERNELS / f"{op}_plain"
+    return folder if folder.is_dir() else None
+
+
+def find_solver(entry: str) -> Path:
+    """Return the folder of a built-in solver's name, or of a path."""
+    if entry in builtin_solvers():
+        return KERNELS / entry
+    folder = Path(entry).expanduser()
+    if not folder.is_dir():
+        hint = suggest(entry, ["all", *builtin_solvers()])
+        raise InputError(f"'{entry}' is neither a built-in solver nor a folder. {hint}")
+    return folder.resolve()
+
+
+def load_solver(folder: Path, device: Device | None = None, include: Path = INCLUDE) -> Solver:
+    """Import a folder's `solver.py`, and return its solver, planning for this device.
+
+    Relative imports in it look where `#include` does: in the folder, then in `include`.
+    """
+    file = folder / "solver.py"
+    if not file.is_file() or not any((folder / name).is_file() for name in TEMPLATES):
+        raise InputError(f"{folder}: a solver's folder needs solver.py, and kernel.cl or kernel.cl.j2.")
+    module = _import(folder, include)
+    classes = [
+        value
+        for value in vars(module).values()
+        if isinstance(value, type) and issubclass(value, Solver) and value.__module__ == module.__name__
+    ]
+    if len(classes) != 1:
+        raise InputError(f"{file}: it defines {len(classes)} subclasses of Solver. Define exactly one.")
+    solver = classes[0]()
+    op = getattr(solver, "op", "")
+    if op not in OPS:
+        raise InputError(f"{file}: op is '{op}'. {suggest(op, OPS)}")
+    for name, values in solver.space.items():
+        if not name.isidentifier() or not isinstance(values, list | tuple | range) or not values:
+            raise InputError(f"{file}: space['{name}'] must be a C identifier with a list of values.")
+    solver.name, solver.folder, solver.include = folder.name, folder, include
+    imported = [m for name, m in sorted(sys.modules.items()) if name.startswith(f"{module.__package__}.")]
+    solver.code = hash_files(*(Path(m.__file__) for m in imported if m.__file__))
+    if device:
+        solver.device = device
+    return solver
+
+
+def blame(error: BaseException, folder: Path) -> str:
+    """Return one line for an exception in a solver's Python code, with the place in its folder."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_relative_to(folder)]
+    if isinstance(error, SyntaxError):
+        return f"{error.filename}, line {error.lineno}: {error.msg}"
+    place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else folder / "solver.py"
+    return f"{place}: {type(error).__name__}: {error}"
+
+
+def _import(folder: Path, include: Path) -> types.ModuleType:
+    # The name holds the content, so an edited solver is never served from `sys.modules`.
+    content = hash_files(*sorted(folder.glob("*.py")), *sorted(include.glob("*.py")))
+    package = types.ModuleType(f"kernelpipe_solver_{digest(str(folder), content)}")
+    package.__path__ = [str(folder), str(include)]
+    sys.modules.setdefault(package.__name__, package)
+    # Cached bytecode is matched by size and whole seconds, which a quick edit can leave unchanged.
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        return importlib.import_module(".solver", package.__name__)
+    except Exception as error:
+        raise InputError(blame(error, folder)) from error
+    finally:
+        sys.dont_write_bytecode = before

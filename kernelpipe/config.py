@@ -1,0 +1,69 @@
+"""Every configuration key, with its default. config/README.md explains them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class SolverEntry(Section):
+    name: str
+    space: dict[str, Any] = {}  # a list narrows a parameter, and one value pins it
+    options: list[str] | str = []
+
+
+class Search(Section):
+    budget: Count = 24
+    seed: Annotated[int, Field(ge=0)] = 0
+    rounds: Annotated[int, Field(ge=1, le=20)] = 2
+    problems: Count | None = None
+    finalists: Count = 16
+    specialize: bool = False
+
+
+class Timing(Section):
+    timeout_s: Positive = 30.0
+    build_timeout_s: Positive = 300.0
+    budget_s: Positive = 0.05
+    precision: Positive = 0.01
+    cache: Literal["warm", "cold"] = "warm"
+
+
+class Verify(Section):
+    tolerance: Positive = 1.0
+
+
+class Select(Section):
+    k: Count = 4
+    target: Annotated[float, Field(gt=0, le=1)] | None = None  # a score to reach, in place of k
+    method: Literal["best", "onednn"] = "best"
+    objective: Literal["geomean", "total"] = "geomean"
+
+
+class Dispatch(Section):
+    shapes: Annotated[int, Field(ge=0, le=100_000)] = 24
+
+
+class Report(Section):
+    title: str = "kernelpipe results"
+
+
+class Config(Section):
+    results: Annotated[str, Field(min_length=1)] = "results"
+    store: str | None = None
+    devices: Annotated[list[str], Field(min_length=1)] = ["auto"]
+    workloads: Annotated[list[str | dict[str, Any]], Field(min_length=1)] = ["resnet50"]
+    solvers: Annotated[list[str | SolverEntry], Field(min_length=1)] = ["all"]
+    baselines: list[str] = []
+    search: Search = Search()
+    timing: Timing = Timing()
+    verify: Verify = Verify()
+    select: Select = Select()
+    dispatch: Dispatch = Dispatch()
+    report: Report = Report()

@@ -1,0 +1,27 @@
+"""A device as plain data, so that planning and solvers need no OpenCL."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    slug: str  # the device's folder under `results`
+    name: str
+    platform: str
+    vendor: str
+    driver: str
+    kind: str  # cpu, gpu or other
+    number: int = 0  # which one among identical devices
+    compute_units: int
+    max_work_group_size: int
+    local_mem_size: int
+    global_mem_size: int
+    max_mem_alloc_size: int
+    vector_width: int  # floats in a native vector
+    fp64: bool
+    compute_capability: int = 0  # NVIDIA's, as 90 for 9.0; else 0
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        """What a binary or a time depends on. Identical cards share it."""
+        return self.name, self.platform, self.driver

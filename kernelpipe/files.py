@@ -1,0 +1,51 @@
+"""Where the shipped files are, and how files are hashed and replaced."""
+
+import hashlib
+import json
+import uuid
+from pathlib import Path
+
+PACKAGE = Path(__file__).parent
+# The Snakefile, kernels and config lie beside the package in a checkout, and inside it in a wheel.
+SHARE = PACKAGE / "share" if (PACKAGE / "share").is_dir() else PACKAGE.parent
+KERNELS = SHARE / "kernels"
+
+
+def digest(*parts: object) -> str:
+    """Return a hash of plain data."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def files_below(path: Path) -> list[Path]:
+    """Return a folder's files without caches and hidden ones, or the path itself if it is a file."""
+    if path.is_file():
+        return [path]
+    return [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.is_file()
+        and not any(part.startswith(".") or part == "__pycache__" for part in file.relative_to(path).parts)
+    ]
+
+
+def hash_files(*paths: Path) -> str:
+    """Return a hash of the names and contents of files and folders, wherever they lie."""
+    files = [file for path in paths for file in files_below(path)]
+    return digest([(file.name, hashlib.sha256(file.read_bytes()).hexdigest()) for file in files])
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace a file so that a reader, on any host, sees the old content or the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_if_changed(path: Path, content: bytes) -> None:
+    """Write a file, but keep its modification time when it has this content already."""
+    if not path.is_file() or path.read_bytes() != content:
+        write_atomically(path, content)

@@ -1,0 +1,47 @@
+"""Executing a plan. Tuning and the runtime both go through here, so what was measured is what runs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from kernelpipe.solver import Computed, Plan, typed
+
+
+class BoundPlan:
+    """A plan with kernel objects of its own, whose scalar arguments are set once."""
+
+    def __init__(self, queue: Any, program: Any, plan: Plan) -> None:
+        self.queue, self.plan = queue, plan
+        self.steps: list[tuple[Any, tuple[int, ...], tuple[int, ...] | None]] = []
+        # For each buffer's name, the arguments that depend on it: kernel, position, and how.
+        self.uses: dict[str, list[tuple[Any, int, Computed | None]]] = {}
+        # OpenCL does not keep an argument alive, so each is held here while it is set.
+        self._held: dict[tuple[int, int], Any] = {}
+        for launch in plan.launches:
+            kernel = cl.Kernel(program, launch.kernel)
+            if kernel.num_args != len(launch.args):
+                raise TypeError(f"{launch.kernel} takes {kernel.num_args} arguments, not {len(launch.args)}")
+            for position, argument in enumerate(launch.args):
+                if isinstance(argument, str):
+                    self.uses.setdefault(argument, []).append((kernel, position, None))
+                elif isinstance(argument, Computed):
+                    self.uses.setdefault(argument.buffer, []).append((kernel, position, argument))
+                else:
+                    kind, value = typed(argument)
+                    kernel.set_arg(position, np.array(value, "int32" if kind == "ints" else kind).tobytes())
+            local = tuple(launch.local_size) if launch.local_size else None
+            self.steps.append((kernel, tuple(launch.global_size), local))
+
+    def bind(self, buffers: Mapping[str, Any]) -> None:
+        """Set the arguments that depend on these buffers. They stay set until they are bound again."""
+        for name, buffer in buffers.items():
+            for kernel, position, computed in self.uses.get(name, ()):
+                value = computed.make(self.queue, buffer, *computed.args) if computed else buffer
+                kernel.set_arg(position, value)
+                self._held[id(kernel), position] = value
+
+    def enqueue(self) -> list[Any]:
+        """Enqueue the launches, and return their events."""
+        return [cl.enqueue_nd_range_kernel(self.queue, *step) for step in self.steps]

@@ -1,0 +1,41 @@
+"""Building programs from source, and loading them from device binaries."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import pyopencl as cl
+
+
+class BuildError(Exception):
+    """The message is the compiler's log."""
+
+
+def build_program(queue: Any, source: str, options: Sequence[str] = ()) -> Any:
+    return _build(cl._cl._Program(queue.context, source), queue, options)
+
+
+def load_program(queue: Any, binary: bytes, options: Sequence[str] = ()) -> Any:
+    try:
+        return _build(cl._cl._Program(queue.context, [queue.device], [binary]), queue, options)
+    except cl.Error as error:
+        raise BuildError(str(error)) from None
+
+
+def binary_of(program: Any, queue: Any) -> bytes:
+    devices = program.get_info(cl.program_info.DEVICES)
+    return bytes(program.get_info(cl.program_info.BINARIES)[devices.index(queue.device)])
+
+
+def log_of(program: Any, queue: Any) -> str:
+    return program.get_build_info(queue.device, cl.program_build_info.LOG).strip()
+
+
+def _build(program: Any, queue: Any, options: Sequence[str]) -> Any:
+    # pyopencl's Program wrapper would add its own cache and include path; this is the bare call under it.
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program._build(options=" ".join(options).encode(), devices=[queue.device])
+    except cl.Error as error:
+        raise BuildError(log_of(program, queue) or str(error)) from None
+    return program

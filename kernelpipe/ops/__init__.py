@@ -1,0 +1,7 @@
+"""What is computed: one module an op. Importing a module registers its op."""
+
+from kernelpipe.ops.conv import Conv
+from kernelpipe.ops.gemm import Gemm
+from kernelpipe.ops.problem import OPS, Problem, Tensor, problem_from
+
+__all__ = ["OPS", "Conv", "Gemm", "Problem", "Tensor", "problem_from"]

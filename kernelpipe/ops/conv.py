@@ -1,0 +1,206 @@
+"""Forward 2-D convolution: a cross-correlation with `k` filters of `r`×`s`, then bias and ReLU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from kernelpipe.errors import InputError, suggest
+from kernelpipe.ops.dtypes import DTYPES
+from kernelpipe.ops.problem import LARGEST_EXTENT, Arrays, Problem, Reader, Tensor, problem_from, scaled
+
+LAYOUTS = ("nchw", "nhwc")
+_SHORTHANDS = {
+    "stride": (("stride_h",), ("stride_w",)),
+    "dilation": (("dilation_h",), ("dilation_w",)),
+    "pad": (("pad_top", "pad_bottom"), ("pad_left", "pad_right")),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conv(Problem):
+    """`x` is n×c×h×w, `w` is k×(c/groups)×r×s and `y` is n×k×out_h×out_w. `nhwc` puts channels last in all.
+
+    A negative `pad_bottom` or `pad_right` crops the input.
+    """
+
+    op = "conv"
+    aliases = tuple(_SHORTHANDS)
+
+    n: int
+    c: int
+    h: int
+    w: int
+    k: int
+    r: int
+    s: int
+    stride_h: int = 1
+    stride_w: int = 1
+    dilation_h: int = 1
+    dilation_w: int = 1
+    pad_top: int = 0
+    pad_bottom: int = 0
+    pad_left: int = 0
+    pad_right: int = 0
+    groups: int = 1
+    bias: bool = False
+    relu: bool = False
+    layout: str = "nchw"
+
+    @classmethod
+    def expand(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        expanded = {}
+        for key, axes in _SHORTHANDS.items():
+            if key in fields:
+                pair = fields[key] if isinstance(fields[key], list | tuple) else [fields[key]] * 2
+                if len(pair) != 2:
+                    sides = ", ".join(name for names in axes for name in names)
+                    raise InputError(f"{key} takes a number, or [height, width]. Or give {sides}.")
+                expanded |= {name: value for names, value in zip(axes, pair, strict=True) for name in names}
+        return expanded | {key: value for key, value in fields.items() if key not in _SHORTHANDS}
+
+    def check(self) -> None:
+        self.require_positive(*"nchwkrs", "stride_h", "stride_w", "dilation_h", "dilation_w", "groups")
+        if self.layout not in LAYOUTS:
+            raise InputError(f"'{self.layout}' is no layout. {suggest(self.layout, LAYOUTS)}")
+        if self.pad_top < 0 or self.pad_left < 0:
+            raise InputError("pad is negative. Make it 0 or more.")
+        if (
+            max(self.pad_top + self.h + self.pad_bottom, self.pad_left + self.w + self.pad_right)
+            > LARGEST_EXTENT
+        ):
+            raise InputError(f"the padded input is wider than the limit of {LARGEST_EXTENT}.")
+        if self.c % self.groups or self.k % self.groups:
+            raise InputError(
+                f"{self.groups} groups do not divide {self.c} channels and {self.k} filters. "
+                "Give c and k as totals over all groups."
+            )
+        if self.out_h < 1 or self.out_w < 1:
+            dilated = f" at dilation {self.dilation_h}×{self.dilation_w}"
+            raise InputError(
+                f"a {self.r}×{self.s} filter{dilated if self.dilation_h * self.dilation_w > 1 else ''} does "
+                f"not fit a {self.h}×{self.w} input with pad {self.pad_top}. Raise pad or shrink the filter."
+            )
+
+    @property
+    def out_h(self) -> int:
+        reach = (self.r - 1) * self.dilation_h + 1
+        return (self.pad_top + self.h + self.pad_bottom - reach) // self.stride_h + 1
+
+    @property
+    def out_w(self) -> int:
+        reach = (self.s - 1) * self.dilation_w + 1
+        return (self.pad_left + self.w + self.pad_right - reach) // self.stride_w + 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The launch argument that kernels read as the `ConvShape` of `conv_shape.h`."""
+        return (
+            *(self.n, self.c, self.h, self.w, self.k, self.r, self.s, self.out_h, self.out_w),
+            *(self.stride_h, self.stride_w, self.dilation_h, self.dilation_w, self.pad_top, self.pad_left),
+            *(self.groups, int(self.bias), int(self.relu)),
+        )
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {
+            "x": Tensor(self._stored(self.n, self.c, self.h, self.w), "in", self.dtype),
+            "w": Tensor(self._stored(self.k, self.c // self.groups, self.r, self.s), "in", self.dtype),
+            "bias": Tensor((self.k,), "in" if self.bias else "zeros", self.dtype),
+            "y": Tensor(self._stored(self.n, self.k, self.out_h, self.out_w), "out", self.dtype),
+        }
+
+    @property
+    def extents(self) -> tuple[int, int, int, int]:
+        pixels = self.n * self.out_h * self.out_w
+        return self.groups, self.k // self.groups, pixels, self.c // self.groups * self.r * self.s
+
+    @property
+    def flops(self) -> int:
+        groups, filters, pixels, terms = self.extents
+        return 2 * groups * filters * pixels * terms
+
+    @property
+    def mirrored(self) -> tuple[str, ...]:
+        return (("w", "bias") if self.bias else ("w",)) if self.relu else ()
+
+    def reference(self, inputs: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        x, w = inputs["x"], inputs["w"]
+        bias = inputs["bias"] if self.bias else np.zeros(self.k)
+        return self._correlate(x, w, bias), self._correlate(np.abs(x), np.abs(w), np.abs(bias))
+
+    def reference_launch(self) -> tuple[str, int, tuple[Any, ...]]:
+        groups, filters, pixels, _ = self.extents
+        storage = DTYPES[self.dtype].code, int(self.layout == "nhwc")
+        arguments = ("x", "w", "bias", "expected", "magnitude", self.shape, *storage)
+        return "conv_reference", groups * -(-filters // 8) * pixels, arguments
+
+    def reference_at(self, read: Reader, where: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        tensors, channels = self.tensors(), self.c // self.groups
+        index = np.unravel_index(where[:, None], tensors["y"].shape)
+        image, k, y, x = index if self.layout == "nchw" else (index[0], index[3], index[1], index[2])
+        c, r, s = np.unravel_index(np.arange(channels * self.r * self.s), (channels, self.r, self.s))
+        row = y * self.stride_h + r * self.dilation_h - self.pad_top
+        column = x * self.stride_w + s * self.dilation_w - self.pad_left
+        x_at = self._stored(image, k // (self.k // self.groups) * channels + c, row, column)
+        terms = read("x", np.ravel_multi_index(x_at, tensors["x"].shape, mode="clip"))
+        terms *= (row >= 0) & (row < self.h) & (column >= 0) & (column < self.w)
+        terms *= read("w", np.ravel_multi_index(self._stored(k, c, r, s), tensors["w"].shape))
+        bias = read("bias", k[:, 0]) if self.bias else 0.0
+        return terms.sum(1) + bias, np.abs(terms).sum(1) + np.abs(bias)
+
+    def suspects(self, inputs: Arrays) -> dict[str, np.ndarray]:
+        changes = {"the bias is not added": {"bias": np.zeros(self.k)}} if self.bias else {}
+        flipped = np.flip(inputs["w"], (2, 3) if self.layout == "nchw" else (1, 2))
+        changes["the filters are flipped"] = {"w": flipped}
+        return {cause: self.reference({**inputs, **change})[0] for cause, change in changes.items()}
+
+    @classmethod
+    def edge_cases(cls, tiles: Sequence[int]) -> list[Any]:
+        sizes = [(1, 1, 1, 1, 1), (1, 3, 13, 11, 5), (3, 17, 7, 5, 19), (2, 32, 8, 8, 32), (1, 131, 3, 4, 3)]
+        for tile in tiles:
+            sizes += [(1, tile + 1, 1, tile - 1, tile + 1), (1, tile - 1, 1, tile + 1, tile - 1)]
+            sizes += [(2, 16, tile + 1, 3, tile), (tile + 1, 16, 1, 2, 4)]
+        specs: list[dict[str, Any]] = []
+        for size in sizes:
+            base = dict(zip("nchwk", size, strict=True))
+            specs += [base | {"r": r, "s": r, "pad": r // 2} for r in (1, 3)]
+            specs += [base | {"r": 3, "s": 3, "pad": 1, "k": base["c"], "groups": base["c"]}]
+        options: list[dict[str, Any]] = [
+            *({}, {"bias": True}, {"relu": True}, {"bias": True, "relu": True, "pad": 1}),
+            *({"stride": 2}, {"stride": [3, 2], "pad": 2}, {"dilation": [2, 3], "pad": 1}),
+            *({"pad_top": 2, "pad_right": 1}, {"pad_bottom": -1, "pad_left": 1}),
+        ]
+        for c, k, groups in (3, 9, 1), (20, 12, 1), (32, 18, 2), (6, 6, 6), (5, 10, 5):
+            for r, s in (1, 1), (3, 3), (5, 2):
+                base = {"n": 2, "c": c, "h": 12, "w": 10, "k": k, "r": r, "s": s, "groups": groups}
+                specs += [base | option for option in options]
+        specs += [{"n": 3, "c": 7, "h": 5, "w": 4, "k": 11, "r": 5, "s": 4, "bias": True, "relu": True}]
+        return [problem_from({"op": cls.op} | spec) for spec in specs]
+
+    def nearby(self, rng: np.random.Generator) -> Self:
+        zoom = 2 ** rng.uniform(-1, 1) if self.out_h * self.out_w > 1 else 1.0
+        h = max(round(self.h * zoom), self.h - (self.out_h - 1) * self.stride_h)
+        w = max(round(self.w * zoom), self.w - (self.out_w - 1) * self.stride_w)
+        groups = scaled(self.groups, rng) if self.groups > 4 else self.groups
+        c, k = (size // self.groups for size in (self.c, self.k))
+        if self.groups <= 4:
+            c, k = scaled(c, rng) if c > 4 else c, scaled(k, rng)
+        return self.replace(n=scaled(self.n, rng), h=h, w=w, groups=groups, c=c * groups, k=k * groups)
+
+    def _stored(self, outer: Any, channel: Any, row: Any, column: Any) -> tuple[Any, ...]:
+        return (outer, channel, row, column) if self.layout == "nchw" else (outer, row, column, channel)
+
+    def _correlate(self, x: np.ndarray, w: np.ndarray, bias: np.ndarray) -> np.ndarray:
+        if self.layout == "nhwc":
+            x, w = x.transpose(0, 3, 1, 2), w.transpose(0, 3, 1, 2)
+        pads = (self.pad_top, max(self.pad_bottom, 0)), (self.pad_left, max(self.pad_right, 0))
+        x = np.pad(x, ((0, 0), (0, 0), *pads))
+        w = w.reshape(self.groups, self.k // self.groups, -1, self.r, self.s)
+        y = np.zeros((self.n, self.groups, self.k // self.groups, self.out_h * self.out_w))
+        for r, s in np.ndindex(self.r, self.s):
+            taps = x[:, :, r * self.dilation_h :: self.stride_h, s * self.dilation_w :: self.stride_w]
+            taps = taps[:, :, : self.out_h, : self.out_w].reshape(self.n, self.groups, -1, y.shape[-1])
+            y += np.ascontiguousarray(w[..., r, s]) @ taps
+        y = y.reshape(self.n, self.k, self.out_h, self.out_w) + bias[:, None, None]
+        return y if self.layout == "nchw" else y.transpose(0, 2, 3, 1)

@@ -1,0 +1,232 @@
+"""A problem: an op with sizes, types and layout."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+
+from kernelpipe.errors import InputError, suggest
+from kernelpipe.ops.dtypes import DTYPES
+
+Arrays = Mapping[str, np.ndarray]
+Reader = Callable[[str, np.ndarray], np.ndarray]  # a tensor's name and flat indices, to float64 values
+
+OPS: dict[str, type["Problem"]] = {}
+LARGEST_EXTENT = 2**31 - 1
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+# A float32 sum of zero-mean products errs by about 0.4 roundoffs of the sum of their magnitudes, whatever
+# its length, with an exponential tail. docs/method.md derives this.
+ROUNDOFFS = 16
+
+
+class Tensor(NamedTuple):
+    """A buffer of a problem. One that the problem leaves out, such as an absent bias, holds zeros."""
+
+    shape: tuple[int, ...]
+    role: Literal["in", "out", "inout", "zeros"] = "in"
+    dtype: str = "float32"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * DTYPES[self.dtype].size
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """The base of every op. A subclass adds its fields, tensors, FLOPs and float64 reference."""
+
+    op: ClassVar[str]
+    aliases: ClassVar[tuple[str, ...]] = ()  # the keys that `expand` turns into fields
+    # Fields that a solver sees only at their default, unless its `features` name them.
+    optional: ClassVar[tuple[str, ...]] = ()
+
+    dtype: str = "float32"
+
+    def __init_subclass__(cls) -> None:
+        if "op" in vars(cls):
+            OPS[cls.op] = cls
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, _coerce(field.name, getattr(self, field.name), field.type))
+        if self.dtype not in DTYPES:
+            raise InputError(f"'{self.dtype}' is no dtype. {suggest(self.dtype, DTYPES)}")
+        self.check()
+
+    # What an op defines.
+
+    def check(self) -> None:
+        """Raise InputError if the fields describe no computation."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Return the buffers by name. Exactly one has the role `out` or `inout`."""
+        raise NotImplementedError
+
+    @property
+    def flops(self) -> int:
+        raise NotImplementedError
+
+    def reference(self, inputs: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        """Return the output before any fused ReLU, and the sum of the magnitudes of each element's terms.
+
+        The inputs are float64, in their tensors' shapes.
+        """
+        raise NotImplementedError
+
+    @classmethod
+    def expand(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Replace the shorthands that a user may write, `aliases`, with fields."""
+        return fields
+
+    @property
+    def mirrored(self) -> tuple[str, ...]:
+        """With a fused ReLU, the inputs whose negation flips the sign of what enters it. Else nothing."""
+        return ()
+
+    def suspects(self, inputs: Arrays) -> dict[str, np.ndarray]:
+        """Return what common mistakes would give in place of `reference`, to name the cause of a failure."""
+        return {}
+
+    @classmethod
+    def edge_cases(cls, tiles: Sequence[int]) -> list[Self]:
+        """Return small problems with ones, primes, sizes around each tile size, and the op's options."""
+        return []
+
+    def nearby(self, rng: np.random.Generator) -> Self:
+        """Return a random problem of the same kind with other sizes, for fitting dispatch."""
+        return self
+
+    @property
+    def extents(self) -> tuple[int, int, int, int]:
+        """The work as a batched matrix product: batch, rows, columns and reduction length."""
+        return 1, 1, self.tensors()[self.output].size, 1
+
+    # An op whose float64 reference is too slow at large sizes also defines the next two.
+
+    def reference_launch(self) -> tuple[str, int, tuple[Any, ...]] | None:
+        """Return a float64 kernel of `ops/OP.cl`: its name, work-items and arguments (as in a Launch).
+
+        It fills the buffers `expected` and `magnitude` with what `reference` returns.
+        """
+        return None
+
+    def reference_at(self, read: Reader, where: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return `reference` for the output elements with these flat indices."""
+        raise NotImplementedError
+
+    # What follows from those.
+
+    @cached_property
+    def output(self) -> str:
+        return next(name for name, tensor in self.tensors().items() if tensor.role in ("out", "inout"))
+
+    @property
+    def bytes(self) -> int:
+        """The least traffic: each input read once and the output written once."""
+        passes = {"in": 1, "out": 1, "inout": 2, "zeros": 0}
+        return sum(tensor.nbytes * passes[tensor.role] for tensor in self.tensors().values())
+
+    @property
+    def error_terms(self) -> tuple[float, float, float]:
+        """The error bound's factors on the magnitude and on the exact result, and its constant."""
+        storage = DTYPES[self.tensors()[self.output].dtype]
+        return ROUNDOFFS * DTYPES["float32"].roundoff, storage.roundoff, storage.tiny
+
+    def fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def spec(self) -> dict[str, Any]:
+        """Return the plain data that `problem_from` reads. Fields at their default stay out."""
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        return {"op": self.op} | {
+            key: value for key, value in self.fields().items() if value != defaults[key]
+        }
+
+    @cached_property
+    def id(self) -> str:
+        """A stable, readable name, such as `gemm-m512-n384-k1000-trans_a`."""
+        return "-".join(_word(key, value) for key, value in self.spec().items())
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def require_positive(self, *names: str) -> None:
+        for name in names:
+            if getattr(self, name) < 1:
+                raise InputError(f"{name} is {getattr(self, name)}, but must be at least 1.")
+
+
+def problem_from(spec: Mapping[str, Any]) -> Problem:
+    """Build a problem from a mapping such as `{op: gemm, m: 512, n: 384, k: 1000}`."""
+    fields = dict(spec)
+    op = fields.pop("op", None)
+    if op is None:
+        raise InputError(f"a problem needs an 'op'. {suggest('', OPS)}")
+    if not isinstance(op, str) or op.lower() not in OPS:
+        raise InputError(f"'{op}' is no op. {suggest(op, OPS)}")
+    kind = OPS[op.lower()]
+    declared = dataclasses.fields(kind)
+    known = [*(field.name for field in declared), *kind.aliases]
+    for key in fields:
+        if key not in known:
+            raise InputError(f"{kind.op} has no field '{key}'. {suggest(key, known)}")
+    fields = kind.expand(fields)
+    missing = [f.name for f in declared if f.default is dataclasses.MISSING and f.name not in fields]
+    if missing:
+        raise InputError(f"{kind.op} needs {', '.join(missing)}. Add {'them' if missing[1:] else 'it'}.")
+    return kind(**fields)
+
+
+def scaled(size: int, rng: np.random.Generator) -> int:
+    """Return a size within a factor of 3, most often a multiple of 8 as the sizes of real layers are."""
+    moved = size * 3 ** rng.uniform(-1, 1)
+    step = 8 if moved >= 8 and rng.random() < 0.75 else 1
+    return max(1, round(moved / step) * step)
+
+
+def _word(key: str, value: Any) -> str:
+    if key in ("op", "dtype"):
+        return value
+    if isinstance(value, bool):
+        return key if value else f"no_{key}"
+    if isinstance(value, tuple):
+        return key + "x".join(map(str, value))
+    return f"{key}_{value}" if isinstance(value, str) else f"{key}{value}"
+
+
+def _coerce(name: str, value: Any, kind: Any) -> Any:
+    """Return the value as the field's plain Python type, so that equal problems have equal ids."""
+    number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if kind is bool:
+        if not (isinstance(value, bool | np.bool_) or (number and value in (0, 1))):
+            raise InputError(f"{name} is {value!r}, but must be true or false.")
+        return bool(value)
+    if kind is int:
+        if not number or value % 1:
+            raise InputError(f"{name} is {value!r}, but must be a whole number.")
+        if abs(value) > LARGEST_EXTENT:
+            raise InputError(f"{name} is {value}, above the limit of {LARGEST_EXTENT}.")
+        return int(value)
+    if kind is float:
+        if not number or not abs(value) <= FLOAT32_MAX:
+            raise InputError(f"{name} is {value!r}, but must be a finite number, such as 0.5.")
+        return float(value) + 0.0
+    if kind is str:
+        if not isinstance(value, str):
+            raise InputError(f"{name} is {value!r}, but must be a word.")
+        return value.lower()
+    if kind == tuple[int, ...]:
+        if not isinstance(value, list | tuple):
+            raise InputError(f"{name} is {value!r}, but must be a list of whole numbers.")
+        return tuple(_coerce(name, item, int) for item in value)
+    return value

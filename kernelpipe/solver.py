@@ -1,0 +1,193 @@
+"""Solvers, their variants, and the plans that they make. Nothing here touches OpenCL."""
+
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kernelpipe.device import Device
+from kernelpipe.files import digest
+from kernelpipe.ops import Problem
+
+Params = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Computed:
+    """An argument that depends on a live buffer, such as a descriptor that holds its address.
+
+    `make(queue, buffer, *args)` is a function of the solver's module. It runs whenever the buffer changes.
+    """
+
+    buffer: str
+    make: Callable[..., Any]
+    args: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel launch.
+
+    In `args` a string names a buffer, an int is an `int`, a float is a `float`, a numpy scalar keeps its
+    type, and a tuple of ints is a struct of `int`s. `prepare` marks work that depends only on the weights;
+    such launches come first.
+    """
+
+    kernel: str
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...] | None = None
+    args: tuple[Any, ...] = ()
+    prepare: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The launches of one variant on one problem, and the bytes of each scratch buffer."""
+
+    launches: tuple[Launch, ...]
+    scratch: Mapping[str, int]
+
+    def data(self) -> dict[str, Any]:
+        """Return the plan as JSON values. Each argument becomes a pair of its type and its value."""
+        launches = [
+            {
+                "kernel": launch.kernel,
+                "global_size": [int(size) for size in launch.global_size],
+                "local_size": launch.local_size and [int(size) for size in launch.local_size],
+                "args": [typed(argument) for argument in launch.args],
+                "prepare": launch.prepare,
+            }
+            for launch in self.launches
+        ]
+        return {"launches": launches, "scratch": dict(self.scratch)}
+
+
+def typed(argument: Any) -> tuple[str, Any]:
+    """Return a launch argument's type (`buffer`, `computed`, `ints` or a numpy name) and plain value."""
+    if isinstance(argument, str):
+        return "buffer", argument
+    if isinstance(argument, Computed):
+        return "computed", [argument.buffer, argument.make.__name__, argument.args]
+    if isinstance(argument, tuple):
+        return "ints", [np.int32(int(item)).item() for item in argument]
+    if isinstance(argument, np.number):
+        return argument.dtype.name, argument.item()
+    if isinstance(argument, numbers.Integral):
+        return "int32", np.int32(int(argument)).item()
+    if isinstance(argument, float):
+        return "float32", argument
+    raise TypeError(f"{argument!r} cannot be a kernel argument. Pass a buffer's name or a number.")
+
+
+class Solver:
+    """One algorithm. A subclass sets `op` and `space` and defines `launches`; the rest is optional."""
+
+    op: ClassVar[str]
+    space: Mapping[str, Sequence[Any]] = {}
+    guesses: Sequence[Params] = ()  # points that the search tries first, the most promising first
+    dtypes: ClassVar[Sequence[str]] = ("float32",)
+    layouts: ClassVar[Sequence[str]] = ("nchw",)
+    features: ClassVar[Sequence[str]] = ()  # which of the op's `optional` fields it handles
+    kinds: ClassVar[Sequence[str]] = ("cpu", "gpu", "other")  # the devices on which `all` includes it
+    index_bits: ClassVar[int] = 32
+
+    # The loader sets these. `device` is the device that the solver plans for.
+    name: str
+    folder: Path
+    include: Path
+    code: str  # a hash of the solver's Python modules
+    device: Device
+
+    def allows(self, params: Params, device: Device) -> bool:
+        """Can this variant exist on this device?"""
+        return True
+
+    def applies(self, params: Params, problem: Any) -> bool:
+        """Can this variant solve this problem?"""
+        return True
+
+    def launches(self, params: Params, problem: Any) -> Sequence[Launch]:
+        raise NotImplementedError
+
+    def scratch(self, params: Params, problem: Any) -> Mapping[str, int]:
+        """Return the bytes of each scratch buffer that the launches name. Their content starts undefined."""
+        return {}
+
+    def options(self, params: Params) -> Sequence[str]:
+        """Return compiler options."""
+        return ()
+
+    def constants(self, params: Params, problem: Any) -> Mapping[str, Any]:
+        """Return the `#define`s that fix this problem's sizes, for `search.specialize`."""
+        return {}
+
+    def error_factor(self, params: Params) -> float:
+        """Return how many times the usual error bound this algorithm needs."""
+        return 1.0
+
+    def saving(self, params: Params) -> float:
+        """Return how many times fewer multiplications it makes than the op's FLOPs count."""
+        return 1.0
+
+    def tiles(self, params: Params) -> Sequence[int]:
+        """Return the sizes around which edge shapes are checked."""
+        return [value for value in params.values() if isinstance(value, int)]
+
+    def rewrite(self, binary: bytes) -> bytes:
+        """Return the device binary to load in place of the one that the driver built."""
+        return binary
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """A solver with parameter values. With `only`, it is built for that problem alone."""
+
+    solver: Solver
+    params: Params
+    extra_options: tuple[str, ...] = ()  # from the config
+    only: Problem | None = field(default=None)
+
+    @cached_property
+    def id(self) -> str:
+        only = self.only and self.only.id
+        return f"{self.solver.name}-{digest(dict(self.params), self.extra_options, only)[:8]}"
+
+    @property
+    def options(self) -> list[str]:
+        return [*self.solver.options(self.params), *self.extra_options]
+
+    @property
+    def defines(self) -> dict[str, Any]:
+        return {**self.params, **(self.solver.constants(self.params, self.only) if self.only else {})}
+
+    def applies(self, problem: Problem) -> bool:
+        solver = self.solver
+        return (
+            problem.op == solver.op
+            and self.only in (None, problem)
+            and problem.dtype in solver.dtypes
+            and (not hasattr(problem, "layout") or problem.layout in solver.layouts)
+            and all(name in solver.features or name not in problem.spec() for name in problem.optional)
+            and bool(solver.applies(self.params, problem))
+        )
+
+    def plan(self, problem: Problem) -> Plan:
+        """Return the plan for a problem that it applies to. Raises TooLarge past the solver's indices."""
+        scratch = {name: int(size) for name, size in self.solver.scratch(self.params, problem).items()}
+        elements = {name: tensor.size for name, tensor in problem.tensors().items()}
+        elements |= {name: size // 4 for name, size in scratch.items()}
+        for name, count in elements.items():
+            if count >= 2 ** (self.solver.index_bits - 1):
+                bits = self.solver.index_bits
+                raise TooLarge(
+                    f"'{name}' has {count:,} elements, too many for the solver's {bits}-bit indices"
+                )
+        return Plan(tuple(self.solver.launches(self.params, problem)), scratch)
+
+
+class TooLarge(Exception):
+    """A problem does not fit a device or a solver. The message gives its size."""

@@ -1,0 +1,1 @@
+"""One module a rule: tables in, tables out. Each has a `main(job)`."""

@@ -1,0 +1,70 @@
+"""The content-addressed store of builds and measurements. It is no rule's output, so reruns keep it."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from kernelpipe.errors import refuse_newer
+from kernelpipe.files import write_atomically
+
+FORMAT = 1
+KINDS = ("builds", "runs")
+
+
+class Store:
+    """One file an entry: a line with a checksum, a line of JSON, then any binary content.
+
+    An entry is renamed into place whole, so writers need no lock, on a shared file system either.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        marker = root / "format"
+        found = marker.read_bytes().strip() if marker.is_file() else b""
+        if not found.isdigit():
+            write_atomically(marker, b"%d\n" % FORMAT)
+        else:
+            refuse_newer(root, int(found), FORMAT)
+        self._epochs = {kind: self._read_epoch(kind) for kind in KINDS}
+
+    @property
+    def driver_cache(self) -> Path:
+        """Where drivers keep the machine code that they make from our binaries."""
+        return self.root / "driver-cache"
+
+    def get(self, kind: str, key: str) -> tuple[dict[str, Any], bytes] | None:
+        """Return an entry's record and content, or None if it is absent, damaged or from before `forget`."""
+        try:
+            checksum, _, body = self._path(kind, key).read_bytes().partition(b"\n")
+        except FileNotFoundError:
+            return None
+        if checksum != self._checksum(kind, key, body):
+            return None
+        record, _, content = body.partition(b"\n")
+        return json.loads(record), content
+
+    def put(self, kind: str, key: str, record: dict[str, Any], content: bytes = b"") -> None:
+        body = json.dumps(record).encode() + b"\n" + content
+        write_atomically(self._path(kind, key), self._checksum(kind, key, body) + b"\n" + body)
+
+    def forget(self, kind: str) -> None:
+        """Make every entry of a kind stale, so that it is done again when it is next needed."""
+        self._epochs[kind] = uuid.uuid4().hex.encode()
+        write_atomically(self.root / f"{kind}.epoch", self._epochs[kind])
+
+    def unused(self, keep: Collection[str]) -> list[Path]:
+        """Return the files whose keys are not among these, half-written ones included."""
+        return [path for kind in KINDS for path in (self.root / kind).glob("*/*") if path.name not in keep]
+
+    def _path(self, kind: str, key: str) -> Path:
+        return self.root / kind / key[:2] / key
+
+    def _read_epoch(self, kind: str) -> bytes:
+        path = self.root / f"{kind}.epoch"
+        return path.read_bytes() if path.is_file() else b""
+
+    def _checksum(self, kind: str, key: str, body: bytes) -> bytes:
+        return hashlib.sha256(self._epochs[kind] + key.encode() + body).hexdigest().encode()

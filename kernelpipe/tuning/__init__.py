@@ -1,0 +1,1 @@
+"""Pure functions on arrays and tables: search, stopping, verdicts, the best set and dispatch."""

@@ -1,0 +1,17 @@
+"""GEMM of any size and type, one output to a work-item."""
+
+from kernelpipe import Gemm, Launch, Solver
+from kernelpipe.solver import Params
+
+from .sizes import STORAGE, flat_launch
+
+
+class GemmPlain(Solver):
+    op = "gemm"
+    dtypes = tuple(STORAGE)
+    index_bits = 64
+
+    def launches(self, params: Params, problem: Gemm) -> list[Launch]:
+        p = problem
+        args = ("a", "b", "c", *p.extents, *p.strides, STORAGE[p.dtype], p.alpha, p.beta)
+        return [flat_launch("gemm_plain", p.batch * p.m * p.n, 64, args)]

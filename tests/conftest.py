@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import pytest
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Other projects' op lists and results, which the project does not ship."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip("needs the public data in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def device():
+    """The first CPU device that works."""
+    from kernelpipe.opencl.probe import choose_devices
+
+    return choose_devices(["cpu"])[0]
+
+
+@pytest.fixture(scope="session")
+def queue(device):
+    from kernelpipe.opencl.devices import open_queue
+
+    return open_queue(device, profiling=True)

@@ -1,0 +1,56 @@
+"""Running a variant in this process on numpy arrays, apart from the pipeline's own checks."""
+
+import numpy as np
+import pyopencl as cl
+
+from kernelpipe.opencl.execute import BoundPlan
+from kernelpipe.opencl.programs import build_program
+from kernelpipe.ops.dtypes import numpy_type
+from kernelpipe.source import generate
+
+
+def random_inputs(problem, rng):
+    return {
+        name: rng.uniform(-1, 1, tensor.shape).astype(numpy_type(tensor.dtype))
+        for name, tensor in problem.tensors().items()
+        if tensor.role in ("in", "inout")
+    }
+
+
+def error_share(problem, inputs, got):
+    """The worst element's distance from float64, as a share of the bound. NaN if any element is NaN."""
+    exact, magnitude = problem.reference({name: array.astype(np.float64) for name, array in inputs.items()})
+    on_magnitude, on_result, constant = problem.error_terms
+    bound = on_magnitude * magnitude + on_result * np.abs(exact) + constant
+    expected = np.maximum(exact, 0) if problem.mirrored else exact
+    return np.max(np.abs(got.astype(np.float64).reshape(expected.shape) - expected) / bound)
+
+
+def build(queue, variant):
+    return build_program(queue, generate(variant), variant.options)
+
+
+def execute(queue, program, variant, problem, inputs):
+    """Return the output. It and the scratch buffers start as NaN."""
+    plan = variant.plan(problem)
+    host = {name: np.full(-(-size // 4), np.nan, np.float32) for name, size in plan.scratch.items()}
+    for name, tensor in problem.tensors().items():
+        blank = np.full(tensor.shape, 0 if tensor.role == "zeros" else np.nan, numpy_type(tensor.dtype))
+        host[name] = inputs.get(name, blank).copy()
+    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+    buffers = {name: cl.Buffer(queue.context, flags, hostbuf=a.view(np.uint8)) for name, a in host.items()}
+    bound = BoundPlan(queue, program, plan)
+    bound.bind(buffers)
+    bound.enqueue()
+    cl.enqueue_copy(queue, host[problem.output].view(np.uint8), buffers[problem.output])
+    return host[problem.output]
+
+
+def assert_matches_float64(queue, variant, problems, rng):
+    """Check the variant on those of the problems that it applies to, and return how many they were."""
+    program, accepted = build(queue, variant), [problem for problem in problems if variant.applies(problem)]
+    for problem in accepted:
+        inputs = random_inputs(problem, rng)
+        share = error_share(problem, inputs, execute(queue, program, variant, problem, inputs))
+        assert share <= variant.solver.error_factor(variant.params), (dict(variant.params), problem.id, share)
+    return len(accepted)
