@@ -1,0 +1,71 @@
+// Convolution for CPUs as an implicit GEMM, in one launch. The filters are the left matrix as they lie. The
+// pixels of all images are the columns, and a work-item gathers their patches block by block into its scratch.
+#include "conv_shape.h"
+#include "cpu_core.h"
+
+// Packs the patches of the WIDTH pixels from `pixel` on, over `channels` channels from `channel` on.
+// Pixels whose inputs lie evenly spaced form a run, which takes one masked load for each tap and channel.
+INLINE void pack_patches(global floats *to, global const float *x, ConvShape p, int pixel, int channel, int channels) {
+  const int plane = p.h * p.w, taps = p.r * p.s, size = p.n * p.c * plane;
+  const int lanes = min(WIDTH, p.n * p.out_h * p.out_w - pixel);
+  const bool rows_join = (long)p.stride_h * p.w == (long)p.stride_w * p.out_w;
+  int out_x = pixel % p.out_w, out_y = pixel / p.out_w % p.out_h, image = pixel / p.out_w / p.out_h;
+  for (int lane = 0; lane < lanes;) {
+    const int first = lane;
+    // Where lane 0 would read, if the run reached back to it.
+    const long origin = (long)(image * p.c + channel) * plane + (long)(out_y * p.stride_h - p.pad_top) * p.w +
+                        (long)(out_x - lane) * p.stride_w - p.pad_left;
+    uints rows = 0, columns = 0;
+    do {
+      const int count = min(lanes - lane, p.out_w - out_x);
+      rows = LANES >= lane ? (uints)(out_y * p.stride_h - p.pad_top) : rows;
+      columns = LANES >= lane ? as_uints(LANES + (out_x - lane)) * p.stride_w - p.pad_left : columns;
+      lane += count, out_x = 0, out_y++;
+    } while (rows_join && lane < lanes && out_y < p.out_h);
+    if (out_y == p.out_h) out_y = 0, image++;
+
+    const ints in_run = LANES >= first & LANES < lane;
+    for (int r = 0; r < p.r; r++)
+      for (int s = 0; s < p.s; s++) {
+        const int down = r * p.dilation_h, right = s * p.dilation_w;
+        const ints inside = in_run & rows + down < (uint)p.h & columns + right < (uint)p.w;
+        global floats *cell = to + (r * p.s + s) * VECTORS;
+        long at = origin + (long)down * p.w + right;
+        ROLLED for (int c = 0; c < channels; c++, at += plane, cell += taps * VECTORS) {
+          floats value = 0;
+          if (p.stride_w == 1 && at >= 0 && at <= size - WIDTH) {
+            value = load_vector(x + at);
+          } else if (p.stride_w == 2 && at >= 0 && at <= size - 2 * WIDTH) {
+            value = (floats)(load_vector(x + at).even, load_vector(x + at + WIDTH).even);
+          } else {
+            ROLLED for (int i = first; i < lane; i++)
+              value = LANES == i ? (floats)x[clamp(at + (long)i * p.stride_w, 0L, size - 1L)] : value;
+          }
+          PREFETCH(x + at + 2 * WIDTH * p.stride_w);
+          *cell = inside ? value : first ? *cell : 0;
+        }
+      }
+  }
+}
+
+kernel GROUP_OF(1) void conv_cpu(global const float *x, global const float *w, global const float *bias,
+                                 global float *y, ConvShape p, global floats *scratch, Blocks blocks) {
+  global floats *block = own_scratch(scratch, blocks);
+  const int filters = p.k / p.groups, channels = p.c / p.groups, taps = p.r * p.s, plane = p.out_h * p.out_w;
+  const int first_row = own_rows(filters, 0), end_row = own_rows(filters, 1), across = (p.n * plane - 1) / WIDTH + 1;
+  const int end = part_start(p.groups * across, get_global_size(0), get_global_id(0) + 1);
+  for (int at = part_start(p.groups * across, get_global_size(0), get_global_id(0)), vectors; at < end; at += vectors) {
+    const int group = at / across, pixel = at % across * WIDTH;
+    vectors = next_block(min(end - at, across - at % across), blocks);
+    for (int channel = 0, count; channel < channels; channel += count) {
+      count = min(blocks.depth / taps, channels - channel);
+      const int depth = count * taps, last = channel + count == channels;
+      for (int vector = 0; vector < vectors; vector++)
+        pack_patches(block + slot(vector, depth), x, p, pixel + vector * WIDTH, group * channels + channel, count);
+      const Left left = {w + ((group * filters + first_row) * channels + channel) * taps, channels * taps, 1};
+      const Output out = {y + group * filters * plane, bias + group * filters, p.n * plane, plane, p.k * plane,
+                          1, channel > 0, p.bias && last, p.relu && last};
+      multiply_block(left, first_row, end_row, block, depth, vectors, out, pixel);
+    }
+  }
+}

@@ -1,0 +1,21 @@
+"""Convolution for CPUs: an implicit GEMM on packed patches, with a register tile of explicit vectors."""
+
+from kernelpipe import Conv, Launch
+from kernelpipe.solver import Params
+
+from .cpu_blocks import GUESSES, SPACE, Blocks, TiledSolver, divide
+
+
+class ConvCpu(TiledSolver):
+    op = "conv"
+    space = SPACE
+    guesses = GUESSES
+
+    def scratch(self, params: Params, problem: Conv) -> dict[str, int]:
+        return {"packed": self._blocks(params, problem).scratch_bytes}
+
+    def launches(self, params: Params, problem: Conv) -> list[Launch]:
+        return [self._blocks(params, problem).launch("conv_cpu", "x", "w", "bias", "y", problem.shape)]
+
+    def _blocks(self, params: Params, problem: Conv) -> Blocks:
+        return divide(params, self.device.compute_units, problem.extents, unit=problem.r * problem.s)

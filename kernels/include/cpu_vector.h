@@ -1,0 +1,70 @@
+// Explicit vectors of WIDTH floats, which a CPU's compiler keeps in its SIMD registers.
+#include "common.h"
+
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+typedef JOIN(float, WIDTH) floats;
+typedef JOIN(int, WIDTH) ints;
+typedef JOIN(uint, WIDTH) uints;
+#define as_uints JOIN(as_uint, WIDTH)
+#define load_vector(from) JOIN(vload, WIDTH)(0, from)
+#define store_vector(to, value) JOIN(vstore, WIDTH)(value, 0, to)
+#define ROLLED _Pragma("nounroll")
+
+#if WIDTH == 16
+#define LANES (ints)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
+#elif WIDTH == 8
+#define LANES (ints)(0, 1, 2, 3, 4, 5, 6, 7)
+#else
+#define LANES (ints)(0, 1, 2, 3)
+#endif
+
+// PoCL's prefetch() does nothing. The address may lie outside a buffer, since nothing is read.
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address))
+#else
+#define PREFETCH(address)
+#endif
+
+// Copies fewer than WIDTH floats, in pieces of 8, 4, 2 and 1.
+#define COPY_SOME(to, from, count)                                                 \
+  do {                                                                             \
+    if (WIDTH > 8 && count & 8) vstore8(vload8(0, from), 0, to);                   \
+    if (WIDTH > 4 && count & 4) vstore4(vload4(0, from + (count & 8)), 0, to + (count & 8)); \
+    if (count & 2) vstore2(vload2(0, from + (count & 12)), 0, to + (count & 12));  \
+    if (count & 1) (to)[count - 1] = (from)[count - 1];                            \
+  } while (0)
+
+// Loads the first `count` lanes, and zeros the rest.
+INLINE floats load_some(global const float *from, int count) {
+  if (count >= WIDTH) return load_vector(from);
+  floats value = 0;
+  COPY_SOME((float *)&value, from, count);
+  return value;
+}
+
+INLINE void store_some(global float *to, floats value, int count) {
+  if (count >= WIDTH) store_vector(to, value);
+  else COPY_SOME(to, (float *)&value, count);
+}
+
+// Transposes a square: each pass moves one bit of the lane's number into the vector's.
+INLINE void transpose(floats square[WIDTH]) {
+  UNROLL for (int pass = 1; pass < WIDTH; pass *= 2) {
+    floats old[WIDTH];
+    UNROLL for (int i = 0; i < WIDTH; i++) old[i] = square[i];
+    UNROLL for (int i = 0; i < WIDTH / 2; i++) {
+      square[i] = (floats)(old[2 * i].even, old[2 * i + 1].even);
+      square[i + WIDTH / 2] = (floats)(old[2 * i].odd, old[2 * i + 1].odd);
+    }
+  }
+}
+
+// ReLU that keeps NaN.
+INLINE floats activate_vector(floats value, int relu) {
+  const floats floor = relu ? 0 : -INFINITY;
+  return value < floor ? floor : value;
+}
+
+// Where part `index` of `parts` equal parts of `total` begins.
+INLINE int part_start(int total, int parts, int index) { return (long)total * index / parts; }
