@@ -1,0 +1,66 @@
+import pytest
+from made_results import make_job
+
+from kernelpipe import Conv, Gemm
+from kernelpipe.stages import select
+from kernelpipe.tables import read_provenance, write_table
+
+PROBLEMS = [Gemm(m=m, n=8, k=8) for m in (1, 2)]
+
+
+def named(*names):
+    return [{"variant": name} for name in names]
+
+
+def summary(job, op="gemm"):
+    return read_provenance(job.folder / "scores.parquet")["ops"][op]
+
+
+def test_only_verified_qualified_finalists_are_selected_but_any_verified_variant_sets_the_best(tmp_path):
+    variants = [
+        *named("good", "fails", "edge"),
+        {"variant": "early", "finalist": False},
+        {"variant": "vendor", "baseline": True},
+        {"variant": "special", "only": PROBLEMS[0].id},
+    ]
+    times = [[8, 1, 1, 2, 1, 1], [8, 1, 1, None, 1, None]]
+    job = make_job(tmp_path, PROBLEMS, variants, times, failed=[(0, 1), (1, 1)], wrong=["edge"])
+    select.main(job)
+    assert job.table("selection") == [
+        {"op": "gemm", "rank": 1, "variant": "good", "score": pytest.approx(0.5)}
+    ]
+    assert summary(job).items() >= {"best_single_seconds": 16, "best_each_seconds": 10}.items()
+    assert summary(job)["warning"] is None
+
+
+def test_k_too_small_is_said_and_every_problem_is_still_covered(tmp_path, capsys):
+    job = make_job(tmp_path, PROBLEMS, named("x", "y"), [[1, None], [None, 1]], k=1)
+    select.main(job)
+    assert [row["score"] for row in job.table("selection")] == [0, 1]
+    assert [row["uncovered"] for row in job.table("scores")] == [1, 0]
+    assert "too small" in summary(job)["warning"] and "too small" in capsys.readouterr().err
+
+
+def test_target_out_of_reach_is_said(tmp_path):
+    variants = [*named("x", "y"), {"variant": "early", "finalist": False}]
+    job = make_job(tmp_path, PROBLEMS, variants, [[2, 3, 1], [2, 3, 1]], target=0.99)
+    select.main(job)
+    assert [row["variant"] for row in job.table("selection")] == ["x"]
+    assert "0.5000" in summary(job)["warning"]
+
+
+def test_problems_and_ops_without_a_verified_variant_are_named(tmp_path):
+    conv = Conv(n=1, c=1, h=1, w=1, k=1, r=1, s=1)
+    job = make_job(tmp_path, [*PROBLEMS, conv], named("x"), [[1], [1], [None]], failed=[(1, 0)])
+    select.main(job)
+    assert [(row["op"], row["score"]) for row in job.table("selection")] == [("gemm", 1)]
+    assert PROBLEMS[1].id in summary(job)["warning"] and conv.id in summary(job, "conv")["warning"]
+
+
+def test_imported_times_need_no_verdict_or_qualification(tmp_path):
+    variants = [{"variant": "x", "finalist": False}, {"variant": "vendor", "baseline": True}]
+    job = make_job(tmp_path, PROBLEMS, variants, [[0.0, 1], [2, 1]], failed=[(0, 0)])
+    write_table(job.folder / "runs.parquet", job.table("runs"), imported=True)
+    (job.folder / "qualification.parquet").unlink()
+    select.main(job)
+    assert [(row["variant"], row["score"]) for row in job.table("selection")] == [("x", 1)]
