@@ -1,0 +1,25 @@
+import sys
+from typing import Annotated
+
+import typer
+
+
+def command(
+    workloads: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, or built-in names.")],
+    batch: Annotated[int | None, typer.Option(help="The batch size.")] = None,
+    dtype: Annotated[str | None, typer.Option(help="float32, float16 or bfloat16.")] = None,
+) -> None:
+    """Print the problems in any supported file or built-in workload, as CSV."""
+    from kernelpipe.formats import csv_table
+    from kernelpipe.workloads import ops_rows, read_workload, unsupported_rows
+
+    options = {key: value for key, value in {"batch": batch, "dtype": dtype}.items() if value is not None}
+    read = [read_workload({"workload": name, **options}) for name in workloads]
+    rows, unsupported = ops_rows(read), unsupported_rows(read)
+    sys.stdout.write(csv_table.write(rows, ("problem", "op", "name", "weight", "flops", "bytes", "spec")))
+    for row in unsupported:
+        print(f"{row['place']}: unsupported {row['op']}: {row['reason']}", file=sys.stderr)
+    for found, things in (rows, "problem"), (unsupported, "unsupported op"):
+        if found:
+            count = f"{len(found)} {things}{'s' * (len(found) > 1)}"
+            print(f"{count} of total weight {sum(row['weight'] for row in found):.12g}", file=sys.stderr)

@@ -1,0 +1,137 @@
+"""What all readers share: the file, the entries of a workload, and errors that name their place."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kernelpipe.errors import InputError
+from kernelpipe.ops import Problem
+
+LARGEST_FILE = 64 * 2**20
+LONGEST_LINE = 100_000
+LARGEST_WEIGHT = 1e15  # so that sums and products of weights stay finite
+DTYPE_NAMES = {
+    **dict.fromkeys(("float32", "float", "fp32", "f32", "single"), "float32"),
+    **dict.fromkeys(("float16", "half", "fp16", "f16"), "float16"),
+    **dict.fromkeys(("bfloat16", "bfp16", "bf16"), "bfloat16"),
+}
+_NUMBER = re.compile(r"[-+]?(\d{1,30}(\.\d{0,30})?|\.\d{1,30})([eE][-+]?\d{1,3})?")
+
+
+class Item(NamedTuple):
+    problem: Problem
+    name: str = ""
+    weight: float = 1.0
+
+
+class Unsupported(NamedTuple):
+    place: str
+    op: str
+    reason: str
+    weight: float = 1.0
+
+
+Entry = Item | Unsupported
+
+
+class NotSupported(Exception):
+    """A well-formed op that no problem describes. Readers turn it into an `Unsupported` entry."""
+
+    def __init__(self, op: str, reason: str = "kernelpipe has no such op") -> None:
+        super().__init__(f"{op}: {reason}")
+        self.op, self.reason = op, reason
+
+
+@dataclass(frozen=True)
+class File:
+    """A user's file. It is read only when a format asks for its text."""
+
+    path: Path
+
+    @cached_property
+    def text(self) -> str:
+        with self.path.open(encoding="utf-8-sig", errors="replace") as stream:
+            text = stream.read(LARGEST_FILE + 1)
+        if len(text) > LARGEST_FILE:
+            with self.at(text.count("\n") + 1):
+                raise InputError(
+                    f"the file passes the limit of {LARGEST_FILE >> 20} MiB here. "
+                    "Split it, or keep only the lines that matter."
+                )
+        if "\0" in text:
+            with self.at(text.count("\n", 0, text.index("\0")) + 1):
+                raise InputError("this is not UTF-8 text. Save the file as UTF-8.")
+        return text
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Yield each line that is not blank, stripped, with its number."""
+        number, counted = 1, 0
+        for found in re.finditer(r"\S.*", self.text):
+            number += self.text.count("\n", counted, found.start())
+            counted = found.start()
+            if len(found[0]) > LONGEST_LINE:
+                with self.at(number):
+                    raise InputError(f"the line is longer than the limit of {LONGEST_LINE} characters.")
+            yield number, found[0].rstrip()
+
+    @contextmanager
+    def at(self, line: int) -> Iterator[None]:
+        """Put the file and line before any InputError."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.path}, line {line}: {error}") from None
+
+    def unsupported(self, line: int, cause: NotSupported, weight: float = 1.0) -> Unsupported:
+        # The folder stays out, since the place goes into reports that are published.
+        return Unsupported(f"{self.path.name}, line {line}", cause.op, cause.reason, weight)
+
+
+def excerpt(text: object) -> str:
+    """Quote a user's text for a message, cut short if it is long."""
+    text = str(text)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text) is not None
+
+
+def number(name: str, text: Any) -> int | float:
+    """Read a finite decimal number. Whether it must be whole is for the problem to say."""
+    if not isinstance(text, str) or not is_number(text) or not math.isfinite(float(text)):
+        raise InputError(f"{name} is {excerpt(text)}, but must be a number.")
+    return int(text) if text.lstrip("+-").isdigit() else float(text)
+
+
+def whole(name: str, text: Any) -> int:
+    value = number(name, text)
+    if value % 1:
+        raise InputError(f"{name} is {text}, but must be a whole number.")
+    return int(value)
+
+
+def checked_weight(weight: Any) -> float:
+    if isinstance(weight, bool) or not isinstance(weight, int | float) or not 0 < weight <= LARGEST_WEIGHT:
+        raise InputError(
+            f"weight is {excerpt(weight)}, but must be a number above 0 and at most {LARGEST_WEIGHT:g}."
+        )
+    return float(weight)
+
+
+def dtype_of(op: str, name: str) -> str:
+    """Return our name for another tool's element type."""
+    if name.lower() not in DTYPE_NAMES:
+        raise NotSupported(op, f"the type {excerpt(name)} is not supported")
+    return DTYPE_NAMES[name.lower()]
+
+
+def row_major(fields: dict[str, Any]) -> dict[str, Any]:
+    """Return the row-major GEMM with the memory layout of a column-major one: cᵀ = bᵀaᵀ."""
+    swap = {"m": "n", "n": "m", "trans_a": "trans_b", "trans_b": "trans_a"}
+    return {swap.get(key, key): value for key, value in fields.items()}
