@@ -1,0 +1,1 @@
+"""The report of a results folder, and comparing and merging such folders."""

@@ -1,0 +1,194 @@
+"""The numbers that a report derives from a device's results."""
+
+import itertools
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from statistics import fmean
+from typing import NamedTuple
+
+from kernelpipe.report.results import DeviceResults
+from kernelpipe.tables import Row
+
+
+class Ratio(NamedTuple):
+    """A peer's time over ours, on the problems that both solved."""
+
+    problems: int
+    total: float
+    geomean: float
+    losses: int
+
+
+class Effect(NamedTuple):
+    """How much one parameter of a solver matters."""
+
+    solver: str
+    parameter: str
+    explained: float  # the share of the variance in log speed between the solver's variants
+    speeds: dict[str, float]  # of each value, as a share of the best value's
+
+
+def geomean(values: Iterable[float]) -> float:
+    return math.exp(fmean(math.log(value) for value in values))
+
+
+def total(device: DeviceResults, runs: Mapping[str, Row], problems: Iterable[str]) -> float:
+    """Return the weighted sum of the times of these problems."""
+    return sum(device.ops[problem]["weight"] * runs[problem]["seconds"] for problem in problems)
+
+
+def solved(device: DeviceResults, op: str) -> list[str]:
+    return [problem for problem in device.problems.get(op, []) if problem in device.best]
+
+
+def work(op: Row) -> tuple[float, str]:
+    """Return a problem's amount of work and its unit. An element-wise op is judged by the bytes it moves."""
+    return (op["bytes"] or 0, "B") if op["op"] == "tensor_op" else (op["flops"] or 0, "FLOP")
+
+
+def ratio(device: DeviceResults, op: str, peer: Mapping[str, Row]) -> Ratio | None:
+    shared = [problem for problem in solved(device, op) if problem in peer]
+    ours = total(device, device.best, shared)
+    if not ours:
+        return None
+    each = [peer[problem]["seconds"] / device.best[problem]["seconds"] for problem in shared]
+    return Ratio(len(shared), total(device, peer, shared) / ours, geomean(each), sum(r < 1 for r in each))
+
+
+def ratios(device: DeviceResults, op: str) -> dict[str, Ratio]:
+    return {name: found for name, peer in device.baselines.items() if (found := ratio(device, op, peer))}
+
+
+def best_single(device: DeviceResults, op: str) -> tuple[str, float] | None:
+    """Return the variant with the least total time among those that solve every solved problem."""
+    problems = solved(device, op)
+    counts = Counter(variant for problem in problems for variant in device.ours[problem])
+    totals = {
+        variant: total(device, {problem: device.ours[problem][variant] for problem in problems}, problems)
+        for variant, count in counts.items()
+        if count == len(problems)
+    }
+    return min(totals.items(), key=lambda item: item[1], default=None)
+
+
+def ceilings(device: DeviceResults) -> tuple[float, float] | None:
+    """Return the device's FLOPs and bytes a second, if both were measured."""
+    for row in device.tables["ceilings"]:
+        if row["flops_per_second"] and row["bytes_per_second"]:
+            return row["flops_per_second"], row["bytes_per_second"]
+    return None
+
+
+def roofline_share(device: DeviceResults, run: Row) -> float | None:
+    """Return the least time that the ceilings allow, over the run's. They are measured in float32 only."""
+    op, roof = device.ops[run["problem"]], ceilings(device)
+    if not roof or not op["bytes"] or (op.get("dtype") or "float32") != "float32":
+        return None
+    flops = op["flops"] / (device.variants[run["variant"]]["saving"] or 1)
+    return max(flops / roof[0], op["bytes"] / roof[1]) / run["seconds"]
+
+
+def convergence(device: DeviceResults, op: str) -> list[tuple[int, float]]:
+    """Return, for the variants tried so far, their number and their speed as a share of the final best."""
+    place: dict[tuple[int, str], itertools.count[int]] = defaultdict(itertools.count)
+    order = {
+        variant: (row["round"], next(place[row["round"], row["solver"]]))
+        for variant, row in device.variants.items()
+        if row["op"] == op and not row["baseline"] and row["round"] is not None
+    }
+    # Only finalists run on the problems that the search left out, and those say nothing of its course.
+    searched = [p for p in solved(device, op) if any(not run["final"] for run in device.ours[p].values())]
+    problems = searched or solved(device, op)
+    final = {problem: min(run["seconds"] for run in device.ours[problem].values()) for problem in problems}
+    so_far: dict[str, float] = {}
+    points = []
+    for tried, variant in enumerate(sorted(order, key=order.__getitem__), 1):
+        for problem in problems:
+            if run := device.ours[problem].get(variant):
+                so_far[problem] = min(run["seconds"], so_far.get(problem, math.inf))
+        if problems and len(so_far) == len(problems):
+            points.append((tried, geomean(final[problem] / so_far[problem] for problem in problems)))
+    return points
+
+
+def effects(device: DeviceResults) -> list[Effect]:
+    """Return each varied parameter's effect, the strongest first within a solver."""
+    by_solver: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+    for problem, runs in device.ours.items():
+        for variant, run in runs.items():
+            if not device.variants[variant]["only"]:
+                by_solver[device.variants[variant]["solver"]][problem][variant] = math.log(run["seconds"])
+    found = []
+    for solver, times in by_solver.items():
+        speeds = _log_speeds(times)
+        groups: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for variant, speed in speeds.items():
+            for parameter, value in json.loads(device.variants[variant]["params"] or "{}").items():
+                groups[parameter][str(value)].append(speed)
+        varied = [_effect(solver, parameter, by_value) for parameter, by_value in groups.items()]
+        found += sorted(filter(None, varied), key=lambda effect: -effect.explained)
+    return found
+
+
+def _log_speeds(times: dict[str, dict[str, float]]) -> dict[str, float]:
+    """Return each variant's mean log speed against the others, on the problems that most of them ran."""
+    most = max(map(len, times.values()))
+    speeds = defaultdict(list)
+    for logs in times.values():
+        if len(logs) > most / 2:
+            mean = fmean(logs.values())
+            for variant, log in logs.items():
+                speeds[variant].append(mean - log)
+    return {variant: fmean(values) for variant, values in speeds.items()}
+
+
+def _effect(solver: str, parameter: str, groups: dict[str, list[float]]) -> Effect | None:
+    speeds = [speed for group in groups.values() for speed in group]
+    mean, means = fmean(speeds), {value: fmean(group) for value, group in groups.items()}
+    overall = sum((speed - mean) ** 2 for speed in speeds)
+    if not overall or not 1 < len(groups) < len(speeds):
+        return None
+    within = sum((speed - means[value]) ** 2 for value, group in groups.items() for speed in group)
+    # Adjusted R², or a parameter with many values would explain much by chance.
+    explained = 1 - (within / (len(speeds) - len(groups))) / (overall / (len(speeds) - 1))
+    ranked = sorted(means.items(), key=lambda item: -item[1])
+    return Effect(solver, parameter, max(explained, 0), {v: math.exp(m - ranked[0][1]) for v, m in ranked})
+
+
+def set_runs(device: DeviceResults, op: str, variants: list[str]) -> dict[str, Row]:
+    """Return the fastest run among these variants, for each problem that one of them solves."""
+    runs = {p: [device.ours[p][v] for v in variants if v in device.ours[p]] for p in solved(device, op)}
+    return {problem: min(found, key=lambda run: run["seconds"]) for problem, found in runs.items() if found}
+
+
+def transfer(source: DeviceResults, target: DeviceResults, op: str) -> tuple[int, int, float | None]:
+    """Judge the source's set on the target, against the target's own.
+
+    Return how many of its variants ran there, how many problems they solve, and their speed on those as a
+    share of the own set's, in a weighted geometric mean.
+    """
+    foreign = set_runs(target, op, chosen := [row["variant"] for row in source.selected(op)])
+    own = set_runs(target, op, [row["variant"] for row in target.selected(op)])
+    ran = sum(any(variant in target.runs[p] for p in target.problems[op]) for variant in chosen)
+    weights = {problem: target.ops[problem]["weight"] for problem in foreign if problem in own}
+    if not sum(weights.values()):
+        return ran, 0, None
+    logs = [math.log(own[problem]["seconds"] / foreign[problem]["seconds"]) for problem in weights]
+    return ran, len(weights), math.exp(fmean(logs, list(weights.values())))
+
+
+def causes(device: DeviceResults) -> dict[tuple[str, str], list[Row]]:
+    """Return the runs that did not pass, by verdict and cause, the commonest first."""
+    groups = defaultdict(list)
+    for runs in device.runs.values():
+        for run in runs.values():
+            if run["status"] != "ok":
+                kind = "skipped" if run["status"] == "skipped" else "failed"
+                groups[kind, run["status"].replace("_", " ")].append(run)
+            elif run["verdict"] == "fail":
+                groups["failed", "wrong result"].append(run)
+            elif run["verdict"] != "pass":
+                groups["unverified", run["reason"] or "no reason given"].append(run)
+    return dict(sorted(groups.items(), key=lambda item: -len(item[1])))

@@ -1,0 +1,85 @@
+"""The table cells that the report's sections share."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernelpipe.report import text
+from kernelpipe.report.analysis import work
+from kernelpipe.report.document import Cell
+from kernelpipe.report.results import DeviceResults
+from kernelpipe.tables import Row
+
+
+@dataclass
+class Links:
+    """Makes cells that open the details of one device's problems, variants and runs."""
+
+    device: DeviceResults
+    place: int  # among the devices
+
+    @cached_property
+    def problems(self) -> dict[str, int]:
+        return {problem: place for place, problem in enumerate(self.device.ops)}
+
+    @cached_property
+    def variants(self) -> dict[str, int]:
+        return {variant: place for place, variant in enumerate(self.device.variants)}
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        """Where the selected variants' sources lie in the report. The others' are packed with the details."""
+        chosen = [
+            row["variant"] for row in self.device.tables["selection"] if row["variant"] in self.variants
+        ]
+        return {
+            variant: f"sources/{self.device.slug}/{variant.replace('/', '_')}.cl"
+            for variant in chosen
+            if self.device.source(variant) is not None
+        }
+
+    def problem(self, problem: str) -> Cell:
+        name = text.one_line(self.device.ops[problem]["name"] or problem, 80)
+        winner = self.variants[self.device.best[problem]["variant"]] if problem in self.device.best else -1
+        opens = self.place, self.problems[problem], winner
+        return Cell(name, opens=opens, note="" if problem.startswith(name.rstrip("…")) else problem)
+
+    def variant(self, variant: str, problem: str | None = None, label: str | None = None) -> Cell:
+        if variant not in self.variants:
+            return Cell(variant)
+        opens = self.place, self.problems[problem] if problem else -1, self.variants[variant]
+        return Cell(label or variant, opens=opens, link=self.files.get(variant))
+
+
+def amount(value: float | None) -> Cell | None:
+    return None if value is None else Cell(f"{value:,.10g}", value)
+
+
+def duration(seconds: float | None) -> Cell | None:
+    return None if seconds is None else Cell(text.duration(seconds), seconds)
+
+
+def share(value: float | None) -> Cell | None:
+    return None if value is None else Cell(f"{value:.1%}", value)
+
+
+def ratio(value: float, note: str = "") -> Cell:
+    return Cell(text.times(value), value, tone="bad" if value < 1 else "good", note=note)
+
+
+def rate(op: Row, run: Row) -> Cell:
+    done, unit = work(op)
+    return Cell(text.rate(done / run["seconds"], unit), done / run["seconds"])
+
+
+def uncertainty(run: Row) -> Cell | None:
+    """Return the farther end of the median's confidence interval. One sample has none."""
+    if run["low"] is None or run["high"] is None or run["low"] == run["high"]:
+        return None
+    spread = max(run["high"] - run["seconds"], run["seconds"] - run["low"]) / run["seconds"]
+    return Cell(f"±{spread:.1%}", spread)
+
+
+def parameters(variant: Row) -> str:
+    params = [f"{name}={value}" for name, value in json.loads(variant["params"] or "{}").items()]
+    return " ".join([*params, *map(text.without_paths, variant["options"] or [])])

@@ -1,0 +1,55 @@
+"""The report's sections, each as a series of blocks, and the order of those on one device."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from kernelpipe.report import analysis, cells, figures, text
+from kernelpipe.report.cells import Links
+from kernelpipe.report.document import Block, Cell, Code, Figures, Heading, Rows, Table, Text
+from kernelpipe.report.results import DeviceResults
+from kernelpipe.report.sections.evidence import failures, provenance
+from kernelpipe.report.sections.speed import losses, problem_table
+from kernelpipe.report.sections.variants import parameter_table, selected_set, variant_table
+from kernelpipe.tables import Row
+
+
+def device_sections(links: Links, out: Path) -> Iterator[Block]:
+    device = links.device
+
+    def drawn(*wanted: tuple[str, Callable[..., str | None], tuple[Any, ...]]) -> Figures:
+        paths = {name: f"figures/{device.slug}-{name}.svg" for name, _, _ in wanted}
+        captions = {paths[name]: figures.draw(out / paths[name], draw, *args) for name, draw, args in wanted}
+        return Figures([(path, caption) for path, caption in captions.items() if caption])
+
+    # An op's name may come from another tool's file.
+    ops = {op: "".join(c if c.isalnum() else "_" for c in op) for op in device.problems}
+    yield Heading("Speed")
+    yield drawn(
+        *((f"{word}-rates", figures.rates, (device, op)) for op, word in ops.items()),
+        ("roofline", figures.roofline, (device,)),
+        ("layers", figures.layers, (device,)),
+    )
+    yield from problem_table(links)
+    yield from losses(links)
+    if device.tables["selection"]:
+        yield Heading("Selected set")
+        yield from selected_set(links)
+    effects = analysis.effects(device)
+    yield Heading("Variants")
+    yield drawn(
+        *((f"{word}-heat-map", figures.heat_map, (device, op)) for op, word in ops.items()),
+        ("scores", figures.scores, (device,)),
+        ("convergence", figures.convergence, (device,)),
+        ("parameters", figures.parameters, (effects,)),
+    )
+    yield variant_table(links)
+    yield from parameter_table(effects)
+    yield Heading("Failures")
+    yield from failures(links)
+    yield Heading("Provenance")
+    yield from provenance(device)

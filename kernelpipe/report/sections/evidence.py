@@ -1,0 +1,82 @@
+"""What failed, and how the results were made."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+
+import yaml
+
+from kernelpipe.report import analysis, cells, text
+from kernelpipe.report.cells import Links
+from kernelpipe.report.document import Block, Cell, Code, Rows, Table, Text
+from kernelpipe.report.results import DeviceResults
+
+LONGEST_REASON = 300
+
+
+def failures(links: Links) -> Iterator[Block]:
+    device = links.device
+    groups = analysis.causes(device)
+    if flagged := [run for runs in device.runs.values() for run in runs.values() if run["flag"]]:
+        groups["flagged", "doubtful time"] = flagged
+    rows: Rows = []
+    for (kind, cause), runs in groups.items():
+        counts = Counter(run["variant"] for run in runs)
+        for variant, run in {run["variant"]: run for run in reversed(runs)}.items():
+            why = (run["flag"] if kind == "flagged" else run["reason"]) or run["log"] or ""
+            rows.append(
+                [
+                    Cell(kind, tone="bad" if kind == "failed" else ""),
+                    _reason(cause),
+                    links.variant(variant, run["problem"]),
+                    cells.amount(counts[variant]),
+                    Cell(
+                        _reason(why) if why != cause else run["problem"], note=run["problem"] * (why != cause)
+                    ),
+                ]
+            )
+    yield (
+        Table(["Outcome", "Cause", "Variant", "Runs", "First case"], rows)
+        if rows
+        else Text("Every run passed.")
+    )
+    if device.rejected:
+        yield Text("Qualification left these variants out, for what they did on edge shapes.", "bad")
+        yield Table(
+            ["Variant", "Why"], [[links.variant(v), _reason(why)] for v, why in device.rejected.items()]
+        )
+
+
+def _reason(reason: str) -> str:
+    return text.one_line(text.without_paths(reason), LONGEST_REASON)
+
+
+def provenance(device: DeviceResults) -> Iterator[Block]:
+    info, invocation = json.loads(device.row["info"] or "{}"), text.portable(device.invocation)
+    about, timing = device.about["runs"], device.config.get("timing")
+    units = f", {text.count(info['compute_units'], 'compute unit')}" if info.get("compute_units") else ""
+    versions = {"kernelpipe": about.get("version"), **(invocation.get("versions") or {})}
+    facts = {
+        "Device": f"{device.row['name']}{units}",
+        "Platform": device.row["platform"],
+        "Driver": device.row["driver"],
+        "Imported" if device.imported else "Written": about.get("written"),
+        "Commit": invocation.get("commit"),
+        "Versions": ", ".join(f"{name} {version}" for name, version in versions.items()),
+        "Cache": device.cache,
+        "Timing": timing
+        and f"The median of the whole plan, sampled until its 95% confidence interval is within "
+        f"{timing['precision'] * 100:g}% or {text.duration(timing['budget_s'])} is spent.",
+        "Verification": "verify" in device.config
+        and f"Every element, within {device.config['verify']['tolerance']:g}× the derived error bound, "
+        "times the variant's error factor.",
+    }
+    yield Table(["Fact", "Value"], [[name, str(value)] for name, value in facts.items() if value])
+    if command := invocation.get("command"):
+        yield Text("This command reproduces the results:")
+        yield Code(command if isinstance(command, str) else " ".join(command))
+    if device.config:
+        yield Code(
+            yaml.safe_dump(text.portable(device.config), sort_keys=False, allow_unicode=True),
+            "The whole config",
+        )

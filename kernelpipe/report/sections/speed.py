@@ -1,0 +1,94 @@
+"""Each problem's time beside the baselines'."""
+
+from collections.abc import Iterator
+
+from kernelpipe.report import analysis, cells, text
+from kernelpipe.report.cells import Links
+from kernelpipe.report.document import Block, Cell, Heading, Rows, Table, Text
+from kernelpipe.report.results import DeviceResults
+from kernelpipe.tables import Row
+
+
+def problem_table(links: Links) -> Iterator[Block]:
+    device = links.device
+    peers = {row["solver"] + row["op"]: name for name, row in device.variants.items() if row["baseline"]}
+    rows: Rows = []
+    for problem in [*device.unsolved, *device.best]:
+        op, run = device.ops[problem], device.best.get(problem)
+        row: list[Cell | str | None] = [links.problem(problem), cells.amount(op["weight"])]
+        if run:
+            row += [cells.duration(run["seconds"]), cells.uncertainty(run), cells.rate(op, run)]
+        else:
+            row += [None] * 3
+        for name in device.baselines:
+            row.append(_against(device, problem, name, peers.get(name + op["op"], "")))
+        if run:
+            row += [
+                cells.share(analysis.roofline_share(device, run)),
+                cells.duration(op["weight"] * run["seconds"]),
+                cells.duration(run["prepare_seconds"] or None),
+                links.variant(run["variant"], problem),
+                _remarks(device, run),
+            ]
+        else:
+            row += [None, None, None, Cell("no passing variant", tone="bad"), None]
+        rows.append(row)
+    against = [f"vs {name}" for name in device.baselines]
+    later = ["Roofline", "Weight × time", "Preparation", "Best variant", "Remarks"]
+    yield Table(["Problem", "Weight", "Time", "95% CI", "Rate", *against, *later], rows)
+    yield Text(
+        "A time is the median of the whole plan, and includes any preparation of the weights. "
+        "A ratio is the baseline's time, shown with it, over ours.",
+        "note",
+    )
+
+
+def _against(device: DeviceResults, problem: str, name: str, variant: str) -> Cell | None:
+    peer, ours = device.baselines[name].get(problem), device.best.get(problem)
+    if not peer:
+        tried = device.runs[problem].get(variant)
+        return Cell(_outcome(tried)) if tried else None
+    spread = cells.uncertainty(peer)
+    time = text.duration(peer["seconds"]) + (f" {spread.text}" if spread else "")
+    return cells.ratio(peer["seconds"] / ours["seconds"], time) if ours else Cell(time)
+
+
+def _outcome(run: Row) -> str:
+    return run["verdict"] if run["status"] == "ok" else run["status"].replace("_", " ")
+
+
+def _remarks(device: DeviceResults, run: Row) -> Cell:
+    factor = device.variants[run["variant"]]["error_factor"] or 1
+    remarks = [
+        run["flag"],
+        "imported" if device.imported else None,
+        f"error bound ×{factor:g}" if factor != 1 else None,
+    ]
+    return Cell("; ".join(filter(None, remarks)), tone="bad" if run["flag"] else "")
+
+
+def losses(links: Links) -> Iterator[Block]:
+    device = links.device
+    lost = sorted(
+        (peer["seconds"] / device.best[problem]["seconds"], problem, name)
+        for name, runs in device.baselines.items()
+        for problem, peer in runs.items()
+        if problem in device.best and peer["seconds"] < device.best[problem]["seconds"]
+    )
+    if not lost:
+        return
+    rows: Rows = []
+    for ratio, problem, name in lost:
+        ours, peer = device.best[problem], device.baselines[name][problem]
+        rows.append(
+            [
+                links.problem(problem),
+                cells.ratio(ratio),
+                links.variant(peer["variant"], problem, name),
+                cells.duration(peer["seconds"]),
+                cells.duration(ours["seconds"]),
+                links.variant(ours["variant"], problem),
+            ]
+        )
+    yield Heading("Losses")
+    yield Table(["Problem", "Ratio", "Baseline", "Its time", "Our time", "Our variant"], rows)

@@ -1,0 +1,150 @@
+"""The answer: how fast, against what, with which kernels, and whether all of it was verified."""
+
+from collections import Counter
+
+from kernelpipe.report import analysis, cells, text
+from kernelpipe.report.cells import Links
+from kernelpipe.report.document import Block, Cell, Rows, Table, Text
+from kernelpipe.report.results import DeviceResults, Results
+
+MOST_NAMED = 10
+
+
+def answer(results: Results, devices: list[Links]) -> list[Block]:
+    speeds: Rows = []
+    peers: Rows = []
+    blocks: list[Block] = []
+    for links in devices:
+        device = links.device
+        blocks.append(_verdict(device))
+        slug = device.slug if devices[1:] else None
+        for op, problems in device.problems.items():
+            solved = analysis.solved(device, op)
+            chosen = device.selected(op)
+            solvers = Counter(
+                device.variants.get(r["variant"], {}).get("solver", r["variant"]) for r in chosen
+            )
+            speeds.append(
+                [
+                    slug,
+                    op,
+                    Cell(
+                        f"{len(solved):,} of {len(problems):,}",
+                        len(solved),
+                        tone="bad" if solved != problems else "",
+                    ),
+                    cells.duration(analysis.total(device, device.best, solved)) if solved else None,
+                    _best_rate(device, op),
+                    ", ".join(f"{number} × {solver}" for solver, number in solvers.items()),
+                    cells.share(chosen[-1]["score"]) if chosen else None,
+                ]
+            )
+            for name, found in analysis.ratios(device, op).items():
+                lost = Cell(
+                    f"{found.losses:,} of {found.problems:,}",
+                    found.losses,
+                    tone="bad" if found.losses else "",
+                )
+                peers.append([slug, op, name, cells.ratio(found.total), cells.ratio(found.geomean), lost])
+    counted = "Timed" if any(device.imported for device in results.devices) else "Verified"
+    blocks.append(
+        Table(["Device", "Op", counted, "Total time", "Best rate", "Selected set", "Set's score"], speeds)
+    )
+    note = "The total is the sum of weight × time, with each problem's best variant."
+    if peers:
+        blocks.append(Table(["Device", "Op", "Against", "Weighted total", "Geometric mean", "Lost"], peers))
+        note += (
+            " A ratio is the baseline's time over ours, so above 1 we are faster. It covers the problems that"
+            " both solved. Our whole plan is timed, with packing and filter transforms."
+        )
+    return [*blocks, Text(note, "note"), *(Text(line) for line in _caveats(results))]
+
+
+def summary(results: Results) -> str:
+    """Return the lines that a run prints at its end."""
+    lines = []
+    for device in results.devices:
+        lines.append(_label(device) + (", imported and not verified" if device.imported else ""))
+        for op in device.problems:
+            lines += _op_lines(device, op)
+        if device.unsolved:
+            lines.append(f"  no passing variant: {_named(device, device.unsolved)}")
+    return "".join(f"{line}\n" for line in [*lines, *map(text.one_line, _caveats(results))])
+
+
+def _op_lines(device: DeviceResults, op: str) -> list[str]:
+    solved = analysis.solved(device, op)
+    done = "timed" if device.imported else "verified"
+    lines = [f"  {op}: {len(solved):,} of {text.count(len(device.problems[op]), 'problem')} {done}"]
+    if fastest := _best_rate(device, op):
+        lines[0] += (
+            f", total {text.duration(analysis.total(device, device.best, solved))}, best {fastest.text}"
+        )
+    for name, found in analysis.ratios(device, op).items():
+        lines.append(
+            f"    {name}'s time over ours: {text.times(found.total)} in total, "
+            f"{text.times(found.geomean)} geometric mean; lost {found.losses:,} of {found.problems:,}"
+        )
+    if chosen := device.selected(op):
+        names = text.one_line(", ".join(row["variant"] for row in chosen))
+        score = cells.share(chosen[-1]["score"])
+        lines.append(f"    selected {names}" + (f" (score {score.text})" if score else ""))
+    return lines
+
+
+def _label(device: DeviceResults) -> str:
+    cache = f", {device.cache} cache" if device.cache else ""
+    return text.one_line(f"{device.row['name']}{cache}")
+
+
+def _verdict(device: DeviceResults) -> Text:
+    if device.unsolved:
+        problems = text.count(len(device.unsolved), "problem")
+        return Text(
+            f"{_label(device)}: no variant passed on {problems}: {_named(device, device.unsolved)}.", "bad"
+        )
+    if device.imported:
+        return Text(f"{_label(device)}: these times are imported from another tool, and not verified.", "bad")
+    problems = text.count(len(device.ops), "problem")
+    return Text(f"{_label(device)}: every problem has a verified kernel ({problems}).", "good")
+
+
+def _named(device: DeviceResults, problems: list[str]) -> str:
+    names = [
+        problem
+        if device.ops[problem]["name"] in (None, "", problem)
+        else f"{text.one_line(device.ops[problem]['name'], 80)} ({problem})"
+        for problem in problems[:MOST_NAMED]
+    ]
+    return ", ".join(names) + (f" and {len(problems) - MOST_NAMED:,} more" if problems[MOST_NAMED:] else "")
+
+
+def _best_rate(device: DeviceResults, op: str) -> Cell | None:
+    rates = [cells.rate(device.ops[problem], device.best[problem]) for problem in analysis.solved(device, op)]
+    return max(rates, key=lambda cell: cell.value or 0, default=None)
+
+
+def _caveats(results: Results) -> list[str]:
+    lines = []
+    for device in results.devices:
+        where = f"{device.slug}: " if results.devices[1:] else ""
+        kinds: Counter[str] = Counter()
+        for (kind, _), runs in analysis.causes(device).items():
+            kinds[kind] += len(runs)
+        kinds["flagged"] = sum(bool(run["flag"]) for runs in device.runs.values() for run in runs.values())
+        counts = [f"{kinds.pop('failed', 0):,} failed", *(f"{n:,} {kind}" for kind, n in kinds.items() if n)]
+        left_out = f" Qualification left out {text.count(len(device.rejected), 'variant')}." * bool(
+            device.rejected
+        )
+        tried = text.count(sum(map(len, device.runs.values())), "run")
+        lines.append(f"{where}Of {tried}, {', '.join(counts)}.{left_out}")
+        if flagged := [problem for problem, run in device.best.items() if run["flag"]]:
+            lines.append(f"{where}The best time is flagged as doubtful for {_named(device, flagged)}.")
+        for name, advice in (device.about["variants"].get("skipped") or {}).items():
+            lines.append(f"{where}Baseline {name} was skipped: {text.without_paths(advice)}")
+    if results.unsupported:
+        kinds = Counter(row["op"] for row in results.unsupported)
+        named = ", ".join(f"{number:,} {op}" for op, number in kinds.most_common(MOST_NAMED))
+        more = ", and others" if len(kinds) > MOST_NAMED else ""
+        lines.append(f"{text.count(len(results.unsupported), 'unsupported op')} left out: {named}{more}.")
+    return lines

@@ -1,0 +1,130 @@
+"""The selected set, all the variants, and their parameters."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from kernelpipe.report import analysis, cells, text
+from kernelpipe.report.cells import Links
+from kernelpipe.report.document import Block, Cell, Heading, Rows, Table, Text
+
+
+def selected_set(links: Links) -> Iterator[Block]:
+    device = links.device
+    chosen: Rows = []
+    totals: Rows = []
+    for op in device.problems:
+        selected = device.selected(op)
+        runs = analysis.set_runs(device, op, [row["variant"] for row in selected])
+        serves = Counter(run["variant"] for run in runs.values())
+        for row in selected:
+            variant = device.variants.get(row["variant"])
+            chosen.append(
+                [
+                    op,
+                    cells.amount(row["rank"]),
+                    links.variant(row["variant"]),
+                    cells.share(row["score"]),
+                    cells.amount(serves[row["variant"]]),
+                    cells.parameters(variant) if variant else None,
+                ]
+            )
+        solved = analysis.solved(device, op)
+        if not solved:
+            continue
+        if len(runs) < len(solved):
+            left = text.count(len(solved) - len(runs), f"solved {op} problem")
+            yield Text(f"The selected set leaves out {left}. Raise select.k.", "bad")
+        single = analysis.best_single(device, op)
+        totals.append(
+            [
+                op,
+                Cell(text.duration(single[1]), single[1], note=single[0]) if single else "none solves all",
+                cells.duration(analysis.total(device, runs, solved)) if len(runs) == len(solved) else None,
+                cells.duration(analysis.total(device, device.best, solved)),
+            ]
+        )
+    yield Table(["Op", "Rank", "Variant", "Score so far", "Problems served", "Parameters"], chosen)
+    objective = device.config.get("select", {}).get("objective")
+    how = "in total time" if objective == "total" else "in a geometric mean over the problems"
+    yield Text(
+        f"A score is the set's speed as a share of the best candidate's on each problem, {how}.", "note"
+    )
+    yield Table(["Total time", "Best single variant", "Selected set", "Best for each problem"], totals)
+    sizes: Rows = [
+        [
+            r["op"],
+            cells.amount(r["k"]),
+            cells.share(r["score"]),
+            cells.duration(r["seconds"]),
+            cells.amount(r["uncovered"] or None),
+        ]
+        for r in device.tables["scores"]
+    ]
+    yield Table(["Op", "Set's size", "Score", "Total time", "Problems not covered"], sizes)
+    dispatch: Rows = [
+        [
+            r["op"],
+            cells.amount(r["fitted"]),
+            cells.amount(r["held_out"]),
+            cells.share(r["score"]),
+            cells.share(r["worst"]),
+        ]
+        for r in device.tables["dispatch"]
+    ]
+    if dispatch:
+        yield Table(["Dispatch", "Shapes fitted", "Shapes held out", "Held-out score", "Worst"], dispatch)
+        yield Text("Dispatch's score is the predicted variant's speed as a share of the set's best.", "note")
+
+
+def variant_table(links: Links) -> Table:
+    device = links.device
+    builds = {row["variant"]: row for row in device.tables["builds"]}
+    selected = {row["variant"] for row in device.tables["selection"]}
+    wins = Counter(run["variant"] for run in device.best.values())
+    tried = Counter(variant for runs in device.runs.values() for variant in runs)
+    passed = Counter(variant for runs in device.usable.values() for variant in runs)
+    rows: Rows = []
+    for name in sorted(device.variants, key=lambda name: (name not in selected, -wins[name], -passed[name])):
+        variant, build = device.variants[name], builds.get(name, {})
+        roles = {
+            "baseline": variant["baseline"],
+            "left out": name in device.rejected,
+            "not built": build.get("status", "ok") != "ok",
+            "selected": name in selected,
+            "specialised": variant["only"],
+            "finalist": variant["finalist"],
+        }
+        role = next((role for role, holds in roles.items() if holds), "")
+        rows.append(
+            [
+                links.variant(name),
+                Cell(role, tone="bad" if role in ("left out", "not built") else ""),
+                None if variant["baseline"] else cells.amount(wins[name]),
+                Cell(f"{passed[name]:,} of {tried[name]:,}", passed[name]),
+                cells.amount(variant["error_factor"] if variant["error_factor"] != 1 else None),
+                cells.amount(build.get("registers")),
+                cells.amount(build.get("spill_bytes")),
+                cells.duration(build.get("seconds")),
+                cells.parameters(variant),
+            ]
+        )
+    counted = "Timed" if device.imported else "Passed"
+    built = ["Registers", "Spilled bytes", "Build"]
+    return Table(["Variant", "Role", "Wins", counted, "Error factor", *built, "Parameters"], rows)
+
+
+def parameter_table(effects: list[analysis.Effect]) -> Iterator[Block]:
+    if not effects:
+        return
+    rows: Rows = [
+        [
+            e.solver,
+            e.parameter,
+            cells.share(e.explained),
+            ", ".join(f"{value}: {speed:.0%}" for value, speed in e.speeds.items()),
+        ]
+        for e in effects
+    ]
+    yield Heading("Parameters")
+    yield Table(["Solver", "Parameter", "Variance explained", "Mean speed of each value"], rows)
+    yield Text("The search varies parameters together, so one may show another's effect.", "note")

@@ -1,0 +1,74 @@
+"""Numbers with units, and users' text made safe to publish."""
+
+import re
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f\u2028\u2029\ufffe\uffff]+")
+# An underscore inside a word starts no emphasis, and names are full of them.
+_MARKDOWN = re.compile(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])")
+_USUAL_ROOTS = ("home", "Users", "root", "tmp", "var", "private", "opt", "usr", "mnt", "scratch")
+
+
+def number(value: float) -> str:
+    """Return three significant digits, or all before the point."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{number(seconds * scale)} {unit}"
+
+
+def rate(per_second: float, unit: str) -> str:
+    scale, prefix = (1e12, "T") if per_second >= 1e12 else (1e9, "G") if per_second >= 1e8 else (1e6, "M")
+    return f"{number(per_second / scale)} {prefix}{unit}/s"
+
+
+def times(ratio: float) -> str:
+    # A loss must not round to a draw.
+    return f"{min(ratio, 0.99) if ratio < 1 else ratio:.2f}×" if ratio >= 0.1 else f"{ratio:.2g}×"
+
+
+def count(amount: float, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    line = _CONTROL.sub(" ", text).strip()
+    return line if limit is None or len(line) <= limit else line[: limit - 1] + "…"
+
+
+def markdown(text: str) -> str:
+    escaped = _MARKDOWN.sub(r"\\\g<0>", one_line(text))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def csv_cell(value: Any) -> Any:
+    """Keep a spreadsheet from reading text as a formula."""
+    formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if formula else value
+
+
+def without_paths(text: str) -> str:
+    """Cut each absolute path down to its last part."""
+    return _paths().sub(lambda path: PurePosixPath(path[0]).name, text) if "/" in text else text
+
+
+def portable(value: Any) -> Any:
+    """Return settings with no absolute paths."""
+    if isinstance(value, dict):
+        return {key: portable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [portable(item) for item in value]
+    if isinstance(value, str):
+        return PurePosixPath(value).name if _paths().match(value) else without_paths(value)
+    return value
+
+
+@cache
+def _paths() -> re.Pattern[str]:
+    # ONNX names its nodes like paths, so a path is known by its first folder.
+    roots = "|".join(map(re.escape, {*_USUAL_ROOTS, *(path.name for path in Path("/").iterdir())}))
+    return re.compile(rf"(?:(?<![\w./])|(?<=-I))/(?:{roots})(?:/[^\s/:;,'\"()]+)+")
