@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from statistics import fmean
 from typing import NamedTuple
@@ -59,18 +59,6 @@ def ratio(device: DeviceResults, op: str, peer: Mapping[str, Row]) -> Ratio | No
 
 def ratios(device: DeviceResults, op: str) -> dict[str, Ratio]:
     return {name: found for name, peer in device.baselines.items() if (found := ratio(device, op, peer))}
-
-
-def best_single(device: DeviceResults, op: str) -> tuple[str, float] | None:
-    """Return the variant with the least total time among those that solve every solved problem."""
-    problems = solved(device, op)
-    counts = Counter(variant for problem in problems for variant in device.ours[problem])
-    totals = {
-        variant: total(device, {problem: device.ours[problem][variant] for problem in problems}, problems)
-        for variant, count in counts.items()
-        if count == len(problems)
-    }
-    return min(totals.items(), key=lambda item: item[1], default=None)
 
 
 def ceilings(device: DeviceResults) -> tuple[float, float] | None:

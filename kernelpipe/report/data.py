@@ -37,9 +37,7 @@ def write_data(results: Results, out: Path) -> None:
         columns = ["problem", "variant", "status", "verdict", *ROUNDED, "final", "cache", "reason", "flag"]
         (folder / "runs.csv.gz").write_bytes(gzip.compress(_csv(_public(joined), columns), 6, mtime=0))
         (folder / "best.csv").write_bytes(_csv([_best(device, problem) for problem in device.ops]))
-        (folder / "settings").mkdir()
-        for name, settings in {"report": {"config": device.config}, "invocation": device.invocation}.items():
-            (folder / "settings" / f"{name}.json").write_text(json.dumps(portable(settings)), "utf-8")
+        device.write_settings(folder / "settings")
 
 
 def _slim_runs(device: DeviceResults) -> list[Row]:

@@ -100,3 +100,22 @@ def _cell(cell: Cell) -> str:
     if cell.tone == "bad" and text:
         text = f"**{text}**"
     return f"{text} ({markdown(cell.note)})" if cell.note else text
+
+
+def to_plain(blocks: Sequence[Block]) -> str:
+    """Return headings, text and tables for a terminal."""
+    lines = []
+    for block in blocks:
+        if isinstance(block, Heading | Text):
+            lines.append(one_line(block.text))
+        elif isinstance(block, Table):
+            texts = [
+                [one_line(f"{c.text} ({c.note})" if c.note else c.text) for c in row] for row in block.rows
+            ]
+            rows = [block.header, *texts]
+            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+            formats = [
+                f"{'>' if right else '<'}{width}" for right, width in zip(block.numeric, widths, strict=True)
+            ]
+            lines += [("  " + "  ".join(map(format, row, formats))).rstrip() for row in rows]
+    return "\n".join(lines) + "\n"

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from kernelpipe.errors import InputError
+from kernelpipe.files import write_atomically
+from kernelpipe.report.text import portable
 from kernelpipe.tables import SCHEMAS, Row, read_arrow, read_provenance
 
 REQUIRED = ("variants", "runs", "verdicts")
@@ -113,10 +115,19 @@ class DeviceResults:
     def selected(self, op: str) -> list[Row]:
         return sorted((row for row in self.tables["selection"] if row["op"] == op), key=lambda r: r["rank"])
 
+    def about_selection(self, op: str) -> dict[str, Any]:
+        """Return what `select` recorded for an op: Boda's totals, and any warning."""
+        return self.about.get("scores", {}).get("ops", {}).get(op, {})
+
     def samples(self, runs: list[Row]) -> list[list[float]]:
         """Return these runs' samples. They are most of the table, so they are read only on request."""
         column = read_arrow(self.folder / "runs.parquet", ["samples"])["samples"]
         return [column[run["index"]].as_py() or [] for run in runs]
+
+    def write_settings(self, out: Path) -> None:
+        """Write the settings that a report shows, without this machine's paths."""
+        for name, settings in {"report": {"config": self.config}, "invocation": self.invocation}.items():
+            write_atomically(out / f"{name}.json", json.dumps(portable(settings)).encode())
 
     def source(self, variant: str) -> str | None:
         path = (self.folder / (self.variants[variant]["source"] or "")).resolve()
@@ -135,10 +146,13 @@ class Results:
 
 
 def load_results(folder: Path) -> Results:
+    """Read a results folder, or the slim one inside a published report."""
+    if (folder / "data" / "devices.parquet").is_file() and (folder / "index.html").is_file():
+        folder = folder / "data"
     if not (folder / "devices.parquet").is_file():
         raise InputError(
             f"{folder} is no results folder: it has no devices.parquet. "
-            "Give the folder that a config's `results` names, or a report's data folder."
+            "Give the folder that a config's `results` names, or a report's folder."
         )
     ops = _ops(folder)
     devices = [_device(folder, row, ops) for row in _rows(folder / "devices.parquet")]

@@ -1,21 +1,15 @@
 """The report's sections, each as a series of blocks, and the order of those on one device."""
 
-import json
-from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from kernelpipe.report import analysis, cells, figures, text
+from kernelpipe.report import analysis, figures
 from kernelpipe.report.cells import Links
-from kernelpipe.report.document import Block, Cell, Code, Figures, Heading, Rows, Table, Text
-from kernelpipe.report.results import DeviceResults
+from kernelpipe.report.document import Block, Figures, Heading
 from kernelpipe.report.sections.evidence import failures, provenance
 from kernelpipe.report.sections.speed import losses, problem_table
 from kernelpipe.report.sections.variants import parameter_table, selected_set, variant_table
-from kernelpipe.tables import Row
 
 
 def device_sections(links: Links, out: Path) -> Iterator[Block]:

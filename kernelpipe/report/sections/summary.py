@@ -138,6 +138,11 @@ def _caveats(results: Results) -> list[str]:
         )
         tried = text.count(sum(map(len, device.runs.values())), "run")
         lines.append(f"{where}Of {tried}, {', '.join(counts)}.{left_out}")
+        lines += [
+            where + warning
+            for op in device.problems
+            if (warning := device.about_selection(op).get("warning"))
+        ]
         if flagged := [problem for problem, run in device.best.items() if run["flag"]]:
             lines.append(f"{where}The best time is flagged as doubtful for {_named(device, flagged)}.")
         for name, advice in (device.about["variants"].get("skipped") or {}).items():

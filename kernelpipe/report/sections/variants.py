@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from kernelpipe.report import analysis, cells, text
 from kernelpipe.report.cells import Links
 from kernelpipe.report.document import Block, Cell, Heading, Rows, Table, Text
+from kernelpipe.tables import Row
 
 
 def selected_set(links: Links) -> Iterator[Block]:
@@ -28,28 +29,15 @@ def selected_set(links: Links) -> Iterator[Block]:
                     cells.parameters(variant) if variant else None,
                 ]
             )
-        solved = analysis.solved(device, op)
-        if not solved:
-            continue
-        if len(runs) < len(solved):
-            left = text.count(len(solved) - len(runs), f"solved {op} problem")
-            yield Text(f"The selected set leaves out {left}. Raise select.k.", "bad")
-        single = analysis.best_single(device, op)
-        totals.append(
-            [
-                op,
-                Cell(text.duration(single[1]), single[1], note=single[0]) if single else "none solves all",
-                cells.duration(analysis.total(device, runs, solved)) if len(runs) == len(solved) else None,
-                cells.duration(analysis.total(device, device.best, solved)),
-            ]
-        )
+        totals += _totals(links, op, runs)
     yield Table(["Op", "Rank", "Variant", "Score so far", "Problems served", "Parameters"], chosen)
     objective = device.config.get("select", {}).get("objective")
     how = "in total time" if objective == "total" else "in a geometric mean over the problems"
     yield Text(
-        f"A score is the set's speed as a share of the best candidate's on each problem, {how}.", "note"
+        f"A score is the set's speed as a share of the best unspecialised variant's on each problem, {how}.",
+        "note",
     )
-    yield Table(["Total time", "Best single variant", "Selected set", "Best for each problem"], totals)
+    yield Table(["Op", "With", "Total time", "Problems"], totals)
     sizes: Rows = [
         [
             r["op"],
@@ -74,6 +62,32 @@ def selected_set(links: Links) -> Iterator[Block]:
     if dispatch:
         yield Table(["Dispatch", "Shapes fitted", "Shapes held out", "Held-out score", "Worst"], dispatch)
         yield Text("Dispatch's score is the predicted variant's speed as a share of the set's best.", "note")
+
+
+def _totals(links: Links, op: str, selected: dict[str, Row]) -> Rows:
+    """Return Boda's two totals, with the selected set's between them."""
+    device, about = links.device, links.device.about_selection(op)
+    solved = analysis.solved(device, op)
+    totals = [
+        (
+            Cell("the best single variant", note=about.get("best_single") or ""),
+            about.get("best_single_seconds"),
+            about.get("best_single_problems"),
+        ),
+        (Cell("the selected set"), analysis.total(device, selected, selected), len(selected)),
+        (Cell("the best variant for each problem"), analysis.total(device, device.best, solved), len(solved)),
+    ]
+    whole = len(device.problems[op])
+    return [
+        [
+            op,
+            name,
+            cells.duration(seconds),
+            Cell(f"{covered:,} of {whole:,}", covered, tone="bad" if covered < whole else ""),
+        ]
+        for name, seconds, covered in totals
+        if covered
+    ]
 
 
 def variant_table(links: Links) -> Table:

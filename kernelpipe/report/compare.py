@@ -1,0 +1,223 @@
+"""Whether each problem's best time changed between two results folders. docs/compare.md gives the rule."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from statistics import NormalDist
+
+import numpy as np
+
+from kernelpipe.errors import InputError
+from kernelpipe.report import cells, text
+from kernelpipe.report.document import Block, Cell, Heading, Rows, Table, Text
+from kernelpipe.report.results import DeviceResults, Results
+
+REGRESSIONS = ("newly fails", "slower")
+VERDICTS = (*REGRESSIONS, "lost", "ambiguous", "faster", "fixed", "added", "still fails", "same")
+
+SIGMAS = 6  # timing noise has heavy tails, and one false alarm among hundreds of problems fails a job
+FEWEST_PAIRS = 8  # fewer say too little about the noise
+MOST_PAIRS = 1000
+# The margin for noise stops here, or a doubled time could pass. A CPU whose noise is unknown gets it too.
+WIDEST_MARGIN = math.log(1.6)
+# The first quartile of the distance between two normal values, in standard deviations.
+QUARTILE_DISTANCE = math.sqrt(2) * NormalDist().inv_cdf(5 / 8)
+
+
+@dataclass
+class Change:
+    problem: str
+    name: str
+    verdict: str
+    old: float | None = None
+    new: float | None = None
+
+
+@dataclass
+class Comparison:
+    """The changes on one device."""
+
+    device: str
+    changes: list[Change]
+    margin: float | None = None  # the least change that counts, as a share
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def regressed(self) -> bool:
+        return any(change.verdict in REGRESSIONS for change in self.changes)
+
+
+def compare(old: Results, new: Results, min_effect: float) -> list[Comparison]:
+    before, after = ({device.slug: device for device in results.devices} for results in (old, new))
+    if len(before) == len(after) == 1:
+        return [_compare_device(old.devices[0], new.devices[0], min_effect)]
+    if not before.keys() & after.keys():
+        raise InputError(
+            f"{old.folder} has {', '.join(before)} and {new.folder} has {', '.join(after)}, so no device is in "
+            "both. To see different devices side by side, use `kernelpipe merge`."
+        )
+    comparisons = []
+    for slug, device in (before | after).items():
+        if slug in before and slug in after:
+            comparisons.append(_compare_device(before[slug], device, min_effect))
+        else:
+            pair = (device, None) if slug in before else (None, device)
+            changes = [_presence(problem, *pair) for problem in device.ops]
+            only = old.folder if slug in before else new.folder
+            comparisons.append(Comparison(slug, changes, warnings=[f"Only {only} has this device."]))
+    return comparisons
+
+
+def _compare_device(old: DeviceResults, new: DeviceResults, min_effect: float) -> Comparison:
+    shared = [problem for problem in new.best if problem in old.best]
+    samples = [_log_samples(device, shared) for device in (old, new)]
+    least = math.log1p(min_effect)
+    margin = max(least, _noise_margin(old, new))
+    drift = _baseline_drift(old, new)
+    changes = []
+    for problem, before, after in zip(shared, *samples, strict=True):
+        seconds = old.best[problem]["seconds"], new.best[problem]["seconds"]
+        verdict = judge(math.log(seconds[1] / seconds[0]), before, after, least, margin, drift)
+        changes.append(Change(problem, new.ops[problem]["name"], verdict, *seconds))
+    changes += [_presence(p, old, new) for p in old.ops | new.ops if p not in old.best or p not in new.best]
+    warnings = _differences(old, new)
+    if abs(drift) > least:
+        warnings.append(
+            f"The baselines take {text.times(math.exp(drift))} their old time, so the machine itself changed."
+        )
+    if not shared:
+        warnings.append("No problem has a time in both, so no times were compared.")
+    return Comparison(new.slug, changes, math.expm1(margin) if shared else None, warnings)
+
+
+def _log_samples(device: DeviceResults, problems: list[str]) -> list[np.ndarray]:
+    runs = [device.best[problem] for problem in problems]
+    return [
+        np.log([sample for sample in samples if sample > 0] or [run["seconds"]])
+        for run, samples in zip(runs, device.samples(runs), strict=True)
+    ]
+
+
+def judge(change: float, old: np.ndarray, new: np.ndarray, least: float, margin: float, drift: float) -> str:
+    """Judge a change of the median from the two runs' samples. All are logarithms of times or ratios."""
+    if abs(change) <= least:
+        return "same"
+    slow, fast = (new, old) if change > 0 else (old, new)
+    excused = max(0, drift if change > 0 else -drift)
+    # Interference only adds time, so a kernel that is really slower is slower even at its best.
+    apart = slow.min() - np.median(fast) > max(least, margin / 2)
+    if apart and abs(change) - excused > margin:
+        return "slower" if change > 0 else "faster"
+    return "ambiguous"
+
+
+def _noise_margin(old: DeviceResults, new: DeviceResults) -> float:
+    """Return the change that noise between the runs can explain.
+
+    Samples within a run share the machine's state, so they understate it. But every variant that both runs
+    timed on a problem is a repeat across them.
+    """
+    changes = [
+        math.log(run["seconds"] / before["seconds"])
+        for problem, runs in new.usable.items()
+        for variant, run in runs.items()
+        if (before := old.usable.get(problem, {}).get(variant)) and run["final"] == before["final"]
+        if run["final"] or new.imported
+    ]
+    # Equal times come from the store, and are no repeats.
+    repeats = np.array([change for change in changes if abs(change) > 1e-4])
+    if len(repeats) < FEWEST_PAIRS:
+        return WIDEST_MARGIN if new.row["kind"] == "cpu" and len(repeats) * 2 > len(changes) else 0
+    repeats = repeats[:: -(-len(repeats) // MOST_PAIRS)]
+    # Rousseeuw and Croux's Qn: real changes to half of the variants, or to all alike, hardly move it.
+    distances = np.abs(repeats[:, None] - repeats)[np.triu_indices(len(repeats), 1)]
+    return min(SIGMAS * float(np.quantile(distances, 0.25)) / QUARTILE_DISTANCE, WIDEST_MARGIN)
+
+
+def _baseline_drift(old: DeviceResults, new: DeviceResults) -> float:
+    """Return the baselines' change. Their code is not ours, so it shows the machine's."""
+    changes = [
+        math.log(run["seconds"] / before["seconds"])
+        for name, runs in new.baselines.items()
+        for problem, run in runs.items()
+        if (before := old.baselines.get(name, {}).get(problem))
+    ]
+    return float(np.median(changes)) if changes else 0.0
+
+
+def _presence(problem: str, old: DeviceResults | None, new: DeviceResults | None) -> Change:
+    """Return the change of a problem that lacks a time on one side or both."""
+    listed = [device.ops.get(problem) if device else None for device in (old, new)]
+    before, after = (device.best.get(problem, {}).get("seconds") if device else None for device in (old, new))
+    if not listed[1]:
+        verdict = "lost"
+    elif not after:
+        verdict = "still fails" if listed[0] and not before else "newly fails"
+    else:
+        verdict = "fixed" if listed[0] else "added"
+    return Change(problem, next(filter(None, listed))["name"], verdict, before, after)
+
+
+def _differences(old: DeviceResults, new: DeviceResults) -> list[str]:
+    def facts(device: DeviceResults) -> dict[str, object]:
+        protocol = {
+            f"{section}.{key}": value
+            for section in ("timing", "verify")
+            for key, value in device.config.get(section, {}).items()
+            if key != "cache" and not key.endswith("timeout_s")
+        }
+        return protocol | {
+            "The device": device.row["name"],
+            "The platform": device.row["platform"],
+            "The driver": device.row["driver"],
+            "The cache": device.cache or "not recorded",
+            "The origin": "another tool" if device.imported else "kernelpipe",
+        }
+
+    before, after = facts(old), facts(new)
+    warnings = [
+        f"{k} differs: {before[k]}, now {after[k]}." for k in before if k in after and before[k] != after[k]
+    ]
+    broken = Counter(
+        variant
+        for problem, runs in new.runs.items()
+        for variant, run in runs.items()
+        if run["verdict"] == "fail" and variant in old.usable.get(problem, {})
+    )
+    warnings += [f"{variant} newly fails on {text.count(n, 'problem')}." for variant, n in broken.items()]
+    return warnings + [
+        f"{v} newly fails qualification." for v in new.rejected if v in old.variants and v not in old.rejected
+    ]
+
+
+def describe(comparison: Comparison) -> list[Block]:
+    def order(change: Change) -> tuple[int, float]:
+        return VERDICTS.index(change.verdict), -(change.new or 1) / (change.old or 1)
+
+    changes = sorted(comparison.changes, key=order)
+    rows: Rows = [
+        [
+            Cell(change.verdict, tone="bad" if change.verdict in REGRESSIONS else ""),
+            Cell(f"{change.new / change.old - 1:+.1%}", change.new / change.old)
+            if change.old and change.new
+            else None,
+            cells.duration(change.old),
+            cells.duration(change.new),
+            Cell(
+                change.problem,
+                note=text.one_line(change.name or "", 80) if change.name != change.problem else "",
+            ),
+        ]
+        for change in changes
+    ]
+    counts = ", ".join(f"{n:,} {verdict}" for verdict, n in Counter(c.verdict for c in changes).items())
+    margin = f" A change counts above {comparison.margin:.0%}." if comparison.margin is not None else ""
+    return [
+        Heading(comparison.device),
+        *(Text(f"Warning: {warning}") for warning in comparison.warnings),
+        Table(["Verdict", "Change", "Old", "New", "Problem"], rows),
+        Text(
+            f"{'Regression' if comparison.regressed else 'No regression'}: {counts}.{margin}",
+            "bad" if comparison.regressed else "",
+        ),
+    ]
