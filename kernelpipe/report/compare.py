@@ -53,8 +53,8 @@ def compare(old: Results, new: Results, min_effect: float) -> list[Comparison]:
         return [_compare_device(old.devices[0], new.devices[0], min_effect)]
     if not before.keys() & after.keys():
         raise InputError(
-            f"{old.folder} has {', '.join(before)} and {new.folder} has {', '.join(after)}, so no device is in "
-            "both. To see different devices side by side, use `kernelpipe merge`."
+            f"{old.folder} has {', '.join(before)} and {new.folder} has {', '.join(after)}, so no device is "
+            "in both. To see different devices side by side, use `kernelpipe merge`."
         )
     comparisons = []
     for slug, device in (before | after).items():

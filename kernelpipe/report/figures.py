@@ -98,11 +98,9 @@ def heat_map(axes: Axes, device: DeviceResults, op: str) -> str | None:
     extent = (0.5, len(problems) + 0.5, len(variants) - 0.5, -0.5)
     image = axes.imshow(speed, "cividis", vmin=0, vmax=1, aspect="auto", interpolation="none", extent=extent)
     axes.imshow(failed, ListedColormap([FAILED]), aspect="auto", interpolation="none", extent=extent)
-    labels = [("● " if variant in chosen else "") + text.one_line(variant, 30) for variant in variants]
-    axes.set_yticks(range(len(variants)), labels, fontsize=7)
+    _label_rows(axes, [("● " if variant in chosen else "") + variant for variant in variants], right=0.87)
     axes.set_xlabel(f"{op} problems, in order of FLOPs")
     _whole(axes.xaxis)
-    axes.set_position((0.34, 0.14, 0.53, 0.82))
     axes.figure.colorbar(image, axes.inset_axes((1.03, 0, 0.04, 1)), format=ticker.PercentFormatter(1))
     return (
         f"The leading {op} variants' speed, as a share of each problem's best. "
@@ -183,7 +181,7 @@ def _series(place: int) -> dict[str, Any]:
 
 
 def _whole(axis: Axis) -> None:
-    axis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1))
+    axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
 
 
 def _legend(axes: Axes) -> None:
@@ -208,8 +206,15 @@ def _curves(axes: Axes, curves: dict[str, list[tuple[int, float]]], label: str, 
 
 def _bars(axes: Axes, labels: list[str], shares: list[float]) -> None:
     axes.barh(range(len(labels)), shares, color=COLOURS[0])
-    axes.set_yticks(range(len(labels)), [text.one_line(label, 34) for label in labels], fontsize=7.5)
+    _label_rows(axes, labels, right=0.96)
     axes.set_ylim(max(len(labels), 6) - 0.4, -0.6)
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(5))
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(ticker.PercentFormatter(1))
-    axes.set_position((0.4, 0.14, 0.56, 0.82))
+
+
+def _label_rows(axes: Axes, labels: list[str], right: float) -> None:
+    """Label the rows, with a margin from the labels' length: a layout engine would draw everything twice."""
+    labels = [text.one_line(label, 40) for label in labels]
+    axes.set_yticks(range(len(labels)), labels, fontsize=7.5)
+    left = 0.04 + 0.0118 * max(map(len, labels))
+    axes.set_position((left, 0.14, right - left, 0.82))

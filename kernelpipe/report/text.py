@@ -2,7 +2,7 @@
 
 import re
 from functools import cache
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\u2028\u2029\ufffe\uffff]+")
@@ -52,19 +52,25 @@ def csv_cell(value: Any) -> Any:
 
 
 def without_paths(text: str) -> str:
-    """Cut each absolute path down to its last part."""
-    return _paths().sub(lambda path: PurePosixPath(path[0]).name, text) if "/" in text else text
+    """Make each absolute path relative to the working folder or, outside it, cut it to its last part."""
+    return _paths().sub(lambda path: _shorten(path[0]), text) if "/" in text else text
 
 
-def portable(value: Any) -> Any:
+def portable(value: Any, key: str = "") -> Any:
     """Return settings with no absolute paths."""
     if isinstance(value, dict):
-        return {key: portable(item) for key, item in value.items()}
+        return {key: portable(item, key) for key, item in value.items()}
     if isinstance(value, list):
-        return [portable(item) for item in value]
+        return [portable(item, key) for item in value]
     if isinstance(value, str):
-        return PurePosixPath(value).name if _paths().match(value) else without_paths(value)
+        # A setting that starts as a path is one path, spaces and all.
+        return _shorten(value) if key != "command" and _paths().match(value) else without_paths(value)
     return value
+
+
+def _shorten(absolute: str) -> str:
+    path, here = Path(absolute), Path.cwd()
+    return path.relative_to(here).as_posix() if here.name and path.is_relative_to(here) else path.name
 
 
 @cache

@@ -36,9 +36,7 @@ def failures(links: Links) -> Iterator[Block]:
                 ]
             )
     yield (
-        Table(["Outcome", "Cause", "Variant", "Runs", "First case"], rows)
-        if rows
-        else Text("Every run passed.")
+        Table(["Outcome", "Cause", "Variant", "Runs", "First case"], rows) if rows else Text("No run failed.")
     )
     if device.rejected:
         yield Text("Qualification left these variants out, for what they did on edge shapes.", "bad")

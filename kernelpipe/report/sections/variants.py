@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from kernelpipe.report import analysis, cells, text
+from kernelpipe.report import analysis, cells
 from kernelpipe.report.cells import Links
 from kernelpipe.report.document import Block, Cell, Heading, Rows, Table, Text
 from kernelpipe.tables import Row
