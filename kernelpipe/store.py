@@ -30,11 +30,6 @@ class Store:
             refuse_newer(root, int(found), FORMAT)
         self._epochs = {kind: self._read_epoch(kind) for kind in KINDS}
 
-    @property
-    def driver_cache(self) -> Path:
-        """Where drivers keep the machine code that they make from our binaries."""
-        return self.root / "driver-cache"
-
     def get(self, kind: str, key: str) -> tuple[dict[str, Any], bytes] | None:
         """Return an entry's record and content, or None if it is absent, damaged or from before `forget`."""
         try:

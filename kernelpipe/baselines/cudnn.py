@@ -1,0 +1,61 @@
+"""cuDNN, through PyTorch, with TF32 off and `cudnn.benchmark` on."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from kernelpipe.baselines import Call
+from kernelpipe.baselines._cuda import CudaBaseline, CudaCall, start_torch, to_cuda
+
+
+class Cudnn(CudaBaseline):
+    ops = ("conv",)
+    # It may choose Winograd or an FFT.
+    error_factor = 32.0
+    saving = 16.0
+
+    def prepare(self, queue: Any, problem: Any, inputs: Mapping[str, np.ndarray]) -> Call:
+        torch, p = start_torch(queue), problem
+        x, w = to_cuda(torch, inputs["x"]), to_cuda(torch, inputs["w"])
+        if p.layout == "nhwc":
+            x, w = x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2)
+        bias, pad = to_cuda(torch, inputs["bias"]), (p.pad_top, p.pad_left)
+        if not _pads_evenly(p):
+            # cuDNN pads both sides alike. It is given the padded input for free.
+            x, pad = torch.nn.functional.pad(x, (p.pad_left, p.pad_right, p.pad_top, p.pad_bottom)), (0, 0)
+        stride, dilation = (p.stride_h, p.stride_w), (p.dilation_h, p.dilation_w)
+
+        def separate() -> Any:
+            y = torch.nn.functional.conv2d(x, w, bias if p.bias else None, stride, pad, dilation, p.groups)
+            return y.relu_() if p.relu else y
+
+        def direct() -> Any:
+            return torch.cudnn_convolution(x, w, pad, stride, dilation, p.groups, True, False, False)
+
+        def fused() -> Any:
+            return torch.cudnn_convolution_relu(x, w, bias, stride, pad, dilation, p.groups)
+
+        ways = {"conv2d": separate}
+        if p.relu and p.dtype != "bfloat16":
+            ways["cudnn_convolution_relu"] = fused
+        elif p.groups > 1 and not (p.bias or p.relu):
+            # conv2d takes PyTorch's own kernel for depthwise filters.
+            ways["cudnn_convolution"] = direct
+        if p.layout == "nhwc":
+            return CudaCall(
+                torch, {name: lambda way=way: way().permute(0, 2, 3, 1) for name, way in ways.items()}
+            )
+        return CudaCall(torch, ways)
+
+
+def _pads_evenly(p: Any) -> bool:
+    """Does the leading pad, put on both sides, give the same output?"""
+    try:
+        even = p.replace(pad_bottom=p.pad_top, pad_right=p.pad_left)
+    except ValueError:
+        return False
+    return (even.out_h, even.out_w) == (p.out_h, p.out_w)
+
+
+BASELINE = Cudnn()

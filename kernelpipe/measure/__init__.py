@@ -1,0 +1,1 @@
+"""Building and measuring variants through workers, with the store in front."""

@@ -1,0 +1,132 @@
+"""Device binaries: from the store, or compiled by a pool of workers."""
+
+import queue
+import re
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from kernelpipe.device import Device
+from kernelpipe.failure import FATAL, Failure
+from kernelpipe.files import digest
+from kernelpipe.measure.lock import compile_lock
+from kernelpipe.opencl.worker import Worker, start_worker
+from kernelpipe.solver import Solver, Variant
+from kernelpipe.source import generate
+from kernelpipe.store import Store
+
+# A compile time that is read through a driver's cache is false.
+UNCACHED = {"POCL_KERNEL_CACHE": "0", "CUDA_CACHE_DISABLE": "1"}
+LOG_CHARACTERS = 20_000
+Build = dict[str, Any]  # a row of `builds`, less its variant
+
+
+def build_key(variant: Variant, device: Device) -> str:
+    rewrites = type(variant.solver).rewrite is not Solver.rewrite
+    return digest(generate(variant), variant.options, device.identity, rewrites and variant.solver.code)
+
+
+def compiler_options(variant: Variant, device: Device) -> list[str]:
+    """Return the variant's options, and the one that makes NVIDIA's log tell registers and spills."""
+    return [*variant.options, *(["-cl-nv-verbose"] if device.compute_capability else [])]
+
+
+def is_current(record: dict[str, Any], timeout: float) -> bool:
+    """A stored timeout stands only until the deadline is raised."""
+    return record["status"] != "timeout" or record["timeout_s"] >= timeout
+
+
+def ensure_builds(
+    variants: Sequence[Variant],
+    device: Device,
+    store: Store,
+    timeout: float,
+    threads: int = 1,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> list[Build]:
+    """Return each variant's build, compiling those that the store lacks."""
+    keys = [build_key(variant, device) for variant in variants]
+    records = {
+        key: entry[0] for key in keys if (entry := store.get("builds", key)) and is_current(entry[0], timeout)
+    }
+    missing = {key: variant for key, variant in zip(keys, variants, strict=True) if key not in records}
+    known = len(records)
+
+    def compile_one(call: Callable[..., Any], key: str) -> None:
+        variant, binary, lasting = missing[key], b"", True
+        options = compiler_options(variant, device)
+        try:
+            binary, log, seconds = call("compile", generate(variant), options, variant.solver.folder)
+            record = {"status": "ok", "seconds": seconds, "log": log[-LOG_CHARACTERS:], **_resources(log)}
+        except Failure as failure:
+            status = failure.status if failure.status in FATAL else "build_error"
+            record = {"status": status, "log": failure.log[:LOG_CHARACTERS], "timeout_s": timeout}
+            lasting = failure.lasting and "No space left on device" not in failure.log
+        records[key] = record
+        if lasting:
+            store.put("builds", key, record, binary)
+        progress(len(records) - known, len(missing))
+
+    def load_one(call: Callable[..., Any], key: str) -> None:
+        if (entry := store.get("builds", key)) and entry[1]:
+            try:
+                call("load", key, entry[1], missing[key].options)
+            except Failure as failure:
+                records[key] = {"status": "build_error", "log": f"its binary does not load: {failure.log}"}
+
+    if missing:
+        pool = (list(missing), device, list({v.solver.folder for v in missing.values()}), timeout, threads)
+        with compile_lock():
+            _in_workers(compile_one, UNCACHED, *pool)
+            # NVIDIA's binary is PTX. Loading each once, in parallel, leaves machine code in the driver's
+            # cache; otherwise the one worker that times them would assemble them all.
+            if device.compute_capability:
+                _in_workers(load_one, {}, *pool)
+    columns = ("status", "seconds", "log", "registers", "spill_bytes")
+    return [{name: records[key].get(name) for name in columns} | {"key": key} for key in keys]
+
+
+def _in_workers(
+    task: Callable[[Callable[..., Any], str], None],
+    environment: dict[str, str],
+    keys: list[str],
+    device: Device,
+    folders: list[Any],
+    timeout: float,
+    threads: int,
+) -> None:
+    """Run the task on each key. Each thread has a worker, and replaces it when it is spoiled."""
+    waiting: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+    threads, stopped = min(threads, len(keys)), threading.Event()
+    for key in [*keys, *[None] * threads]:
+        waiting.put(key)
+
+    def drain() -> None:
+        while not stopped.is_set():
+            with start_worker(device, folders, environment) as worker:
+
+                def call(method: str, *args: Any, worker: Worker = worker) -> Any:
+                    return worker.call(method, *args, timeout=timeout)
+
+                while worker.usable and not stopped.is_set():
+                    if (key := waiting.get()) is None:
+                        return
+                    task(call, key)
+
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            for future in [pool.submit(drain) for _ in range(threads)]:
+                future.result()
+        finally:
+            stopped.set()
+
+
+def _resources(log: str) -> dict[str, int]:
+    """Return the most registers and spilled bytes of any kernel, where the log tells them."""
+    patterns = {"registers": r"Used (\d+) registers", "spill_bytes": r"(\d+) bytes spill stores"}
+    return {
+        name: max(map(int, found))
+        for name, pattern in patterns.items()
+        if (found := re.findall(pattern, log))
+    }

@@ -1,0 +1,42 @@
+"""One timing at a time on a device, across all processes of a host."""
+
+import fcntl
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kernelpipe.device import Device
+from kernelpipe.files import digest
+
+
+@contextmanager
+def timing_lock(device: Device) -> Iterator[None]:
+    # Every CPU device, whatever its driver, runs on the same cores.
+    with _hold("cpu" if device.kind == "cpu" else digest(device.name, device.number), fcntl.LOCK_EX):
+        yield
+
+
+@contextmanager
+def compile_lock() -> Iterator[None]:
+    """Compilers share the cores with each other, but not with a timing on a CPU device."""
+    with _hold("cpu", fcntl.LOCK_SH):
+        yield
+
+
+@contextmanager
+def _hold(name: str, mode: int) -> Iterator[None]:
+    # Not TMPDIR, which batch systems set for each job.
+    path = Path(os.environ.get("KERNELPIPE_LOCK_DIR", "/tmp")) / f"kernelpipe-{name}.lock"
+    # Linux refuses O_CREAT on another user's file in /tmp.
+    descriptor = os.open(path, os.O_RDONLY | (0 if path.exists() else os.O_CREAT), 0o644)
+    try:
+        try:
+            fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            print(f"waiting for another job that holds {path}", file=sys.stderr, flush=True)
+            fcntl.flock(descriptor, mode)
+        yield
+    finally:
+        os.close(descriptor)

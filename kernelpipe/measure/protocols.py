@@ -1,0 +1,119 @@
+"""The three ways of measuring: screening in the search, the interleaved final, and checking edge shapes."""
+
+import math
+from collections.abc import Sequence
+
+from kernelpipe.failure import Failure
+from kernelpipe.files import digest
+from kernelpipe.measure.bench import Bench, Candidate
+from kernelpipe.measure.trial import Record, Trial
+from kernelpipe.ops import Problem
+from kernelpipe.tuning.stopping import is_far_slower, is_settled
+
+BURST = 8  # the most samples between two checks of the output
+MOST_SAMPLES = 200
+FINAL_PASSES = 3  # at least; so every finalist is sampled at several moments
+WARMED_BELOW_S = 5e-3  # a shorter plan is launched once more at the start of a burst, untimed
+SCREEN_LOOSENESS = 3  # the search needs only to rank, so it accepts a wider interval
+
+
+def is_right(record: Record) -> bool:
+    """Did it pass at the default tolerance? The search goes by this, so a new tolerance repeats nothing."""
+    return record["status"] == "ok" and record["error"] is not None and record["error"] <= 1
+
+
+def screen(bench: Bench, candidate: Candidate, problem: Problem, best: float, skip: str = "") -> Record:
+    """Check and time one pair. `best` is the problem's best time so far; `skip` is a reason not to launch."""
+    trial = Trial(bench, candidate, problem, "screen")
+    if record := trial.stored():
+        return record
+    if skip:
+        trial.failure = Failure("skipped", skip, lasting=False)
+        return trial.record()
+    trial.burst(0, discard=1)
+    if trial.failure or is_far_slower(trial.estimate, best):
+        if problem.mirrored and trial.sound:
+            once = trial.estimate
+            trial.burst(0, discard=1)
+            trial.estimate = min(once, trial.estimate)
+        return trial.save()
+    budget, precision = bench.timing["budget_s"], SCREEN_LOOSENESS * bench.timing["precision"]
+    _sample(trial, budget)
+    while trial.sound and trial.spent < budget and not _is_done(trial, precision):
+        _sample(trial, budget - trial.spent)
+    return trial.save()
+
+
+def final(bench: Bench, rivals: Sequence[tuple[Candidate, float]], problem: Problem) -> dict[str, Record]:
+    """Time rivals in turns, so that a drift in the device's speed touches all alike.
+
+    Each comes with an estimate of its time, or 0. Rivals that the store has are not timed again.
+    """
+    records, trials = {}, []
+    for candidate, estimate in rivals:
+        trial = Trial(bench, candidate, problem, ("final", bench.device.number, bench.baselines))
+        if record := trial.stored():
+            records[candidate.id] = record
+        else:
+            trial.estimate = estimate
+            trials.append(trial)
+    for trial in trials:
+        # A new worker's first launch is slow, and a baseline is checked in its first burst.
+        if not trial.estimate or bench.device.kind == "cpu":
+            trial.burst(0, discard=1)
+    budget, passes = 2 * bench.timing["budget_s"], 0
+    while active := [trial for trial in trials if not trial.failure and (trial.sound or not trial.samples)]:
+        spent = sum(trial.spent for trial in active) / len(active)
+        settled = all(_is_done(trial, bench.timing["precision"]) for trial in active)
+        if passes >= FINAL_PASSES and (settled or spent > budget):
+            break
+        shift = passes * math.ceil(len(active) / FINAL_PASSES) % len(active)
+        for trial in active[shift:] + active[:shift]:
+            _sample(trial, budget / FINAL_PASSES)
+        passes += 1
+    return records | {trial.candidate.id: trial.save() for trial in trials}
+
+
+def check_edges(bench: Bench, shapes: dict[Candidate, list[Problem]]) -> dict[str, Record]:
+    """Launch each candidate on its shapes. Return its worst record, with that `problem`'s id."""
+    records: dict[str, Record] = {}
+    keys: dict[str, str] = {}
+    waiting: dict[Problem, list[Trial]] = {}
+    for candidate, problems in shapes.items():
+        trials = [Trial(bench, candidate, problem, "edge") for problem in problems]
+        key = digest([trial.key or (trial.failure and trial.failure.log) for trial in trials])
+        if entry := bench.store.get("runs", key):
+            records[candidate.id] = entry[0]
+            continue
+        keys[candidate.id] = key
+        for trial in trials:
+            waiting.setdefault(trial.problem, []).append(trial)
+    worst: dict[str, Trial] = {}
+    for trials in waiting.values():
+        for trial in trials:
+            before = worst.get(trial.candidate.id)
+            if before and _badness(before) == math.inf:
+                continue
+            for _ in range(2 if trial.problem.mirrored else 1):
+                if not trial.failure:
+                    trial.burst(0, discard=1)
+            if not before or _badness(trial) > _badness(before):
+                worst[trial.candidate.id] = trial
+    for name, trial in worst.items():
+        records[name] = trial.record() | {"problem": trial.problem.id, "keys": [keys[name]]}
+        if not trial.failure or (trial.failure.lasting and trial.failure.status != "timeout"):
+            bench.store.put("runs", keys[name], records[name])
+    return records
+
+
+def _sample(trial: Trial, seconds: float) -> None:
+    count = min(BURST, max(1, int(seconds / max(trial.estimate, 1e-9))))
+    trial.burst(count, discard=int(trial.estimate < WARMED_BELOW_S))
+
+
+def _is_done(trial: Trial, precision: float) -> bool:
+    return len(trial.samples) >= MOST_SAMPLES or is_settled(trial.samples, precision)
+
+
+def _badness(trial: Trial) -> float:
+    return math.inf if trial.failure else trial.evidence.get("error", math.inf)

@@ -1,0 +1,129 @@
+"""One candidate on one problem: its samples and evidence, and its entry in the store."""
+
+import functools
+import inspect
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+from kernelpipe.baselines import load_baseline
+from kernelpipe.failure import Failure
+from kernelpipe.files import PACKAGE, digest, hash_files
+from kernelpipe.measure.bench import Bench, Candidate
+from kernelpipe.measure.builds import is_current
+from kernelpipe.ops import Problem
+from kernelpipe.solver import Computed, Plan
+from kernelpipe.tuning.stopping import median_interval
+
+Record = dict[str, Any]  # a row of `runs`, less its problem and variant
+EVIDENCE = ("reference", "error", "element", "got", "expected", "wrong", "cause", "sketch")
+# The code that decides what a measurement says.
+METHOD = (
+    *(f"opencl/{name}" for name in ("diagnosis.py", "fixture.py", "harness.cl", "harness.py")),
+    *(f"opencl/{name}" for name in ("execute.py", "reference.py", "session.py", "timing.py")),
+    *("measure/protocols.py", "measure/trial.py", "ops/problem.py", "tuning/stopping.py"),
+)
+
+
+class Trial:
+    """`protocol` tells apart measurements of one pair that are taken in different ways."""
+
+    def __init__(self, bench: Bench, candidate: Candidate, problem: Problem, protocol: Any) -> None:
+        self.bench, self.candidate, self.problem = bench, candidate, problem
+        self.samples: list[float] = []
+        self.evidence: dict[str, Any] = {}
+        self.failure: Failure | None = None
+        self.bursts, self.spent = 0, 0.0
+        self.estimate = 0.0  # of one launch
+        self._prepare: list[float] = []
+        self._log = ""
+        self.key: str | None = None
+        try:
+            self.plan = candidate.plan(problem, bench.device)
+            self.key = _key(bench, candidate, problem, self.plan, protocol)
+        except Failure as failure:
+            self.failure = failure
+
+    @property
+    def sound(self) -> bool:
+        """Has nothing gone wrong so far, at the default tolerance?"""
+        return not self.failure and self.evidence.get("error", 0) <= 1
+
+    def stored(self) -> Record | None:
+        """Return the record if no launch is needed: it is in the store, or there is no plan."""
+        if not self.key:
+            return self.record()
+        entry = self.bench.store.get("runs", self.key)
+        return entry[0] if entry and is_current(entry[0], self.bench.timing["timeout_s"]) else None
+
+    def burst(self, count: int, discard: int = 0) -> None:
+        """Launch `discard` times and then `count` times for samples. Bursts alternate the mirrored inputs."""
+        started, mirrored = time.perf_counter(), self.bursts % 2 == 1 and bool(self.problem.mirrored)
+        try:
+            result = self.bench.burst(self.candidate, self.problem, self.plan, discard + count, mirrored)
+        except Failure as failure:
+            self.failure = failure
+            return
+        self.samples += result["samples"][discard:]
+        self._prepare += result["prepare"][discard:]
+        self._log = result.get("log", self._log)
+        self.estimate = statistics.median(self.samples) if self.samples else result["busy"]
+        evidence = result["evidence"]
+        if evidence and evidence.get("error", 0) > self.evidence.get("error", -1):
+            if evidence.get("wrong") and self.evidence and self.sound:
+                late = "with the signs before its ReLU flipped" if mirrored else "when it was launched again"
+                evidence["cause"] = f"it was right at first, but wrong {late}. {evidence['cause']}".strip(
+                    ". "
+                )
+            self.evidence = evidence
+        # The first burst also waits for the worker, the inputs and the driver.
+        self.spent += time.perf_counter() - started if self.bursts else 0
+        self.bursts += 1
+
+    def record(self) -> Record:
+        record: Record = {
+            "status": "ok",
+            "cache": self.bench.timing["cache"],
+            "keys": [self.key] * bool(self.key),
+        }
+        if self.failure:
+            return record | {"status": self.failure.status, "log": self.failure.log, "samples": []}
+        samples = self.samples or [self.estimate]
+        low, high = median_interval(samples)
+        return record | {
+            "seconds": statistics.median(samples),
+            "samples": samples,
+            "low": low,
+            "high": high,
+            "prepare_seconds": statistics.median(self._prepare) if self._prepare else None,
+            "log": self.evidence.get("log", self._log),
+            **{name: self.evidence.get(name) for name in EVIDENCE},
+        }
+
+    def save(self) -> Record:
+        record = self.record() | {"timeout_s": self.bench.timing["timeout_s"]}
+        if self.key and (not self.failure or self.failure.lasting):
+            self.bench.store.put("runs", self.key, record)
+        return record
+
+
+def _key(bench: Bench, candidate: Candidate, problem: Problem, plan: Plan, protocol: Any) -> str:
+    if candidate.variant and candidate.build:
+        computes = any(isinstance(arg, Computed) for launch in plan.launches for arg in launch.args)
+        what = candidate.build["key"], plan.data(), computes and candidate.variant.solver.code
+    else:
+        what = candidate.baseline, _baseline_code(str(candidate.baseline)), bench.device.identity
+    timing = [bench.timing[name] for name in ("cache", "budget_s", "precision")]
+    return digest(what, candidate.error_factor, problem.id, _method_code(type(problem)), timing, protocol)
+
+
+@functools.cache
+def _method_code(kind: Any) -> str:
+    module = Path(inspect.getfile(kind))
+    return hash_files(*(PACKAGE / name for name in METHOD), module, module.with_suffix(".cl"))
+
+
+@functools.cache
+def _baseline_code(name: str) -> str:
+    return digest(load_baseline(name).version(), hash_files(PACKAGE / "baselines"))

@@ -1,0 +1,21 @@
+// The device's own limits: arithmetic with no memory traffic, and traffic with no arithmetic.
+#include "common.h"
+
+#define PASTE(a, b) a##b
+#define VECTOR_OF(width) PASTE(float, width)
+#define float1 float
+typedef VECTOR_OF(WIDTH) Vector;
+
+// CHAINS independent sums hide the latency of one.
+kernel void multiply_add(global Vector *to, int steps, float factor, float term) {
+  Vector sums[CHAINS];
+  UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = to[i] + (float)get_global_id(0);
+  for (int step = 0; step < steps; step += 16)
+    UNROLL for (int i = 0; i < 16 * CHAINS; i++) sums[i % CHAINS] = fma(sums[i % CHAINS], (Vector)factor, (Vector)term);
+  UNROLL for (int i = 1; i < CHAINS; i++) sums[0] += sums[i];
+  to[CHAINS + get_global_id(0)] = sums[0];
+}
+
+kernel void copy(global const float4 *restrict from, global float4 *restrict to) {
+  to[get_global_id(0)] = from[get_global_id(0)];
+}

@@ -1,0 +1,108 @@
+"""Judging the evidence that `run` recorded."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Run = Mapping[str, Any]
+
+NEVER_LAUNCHED = ("too_large", "out_of_memory", "skipped")
+MEANINGS = {
+    "build_error": "build error",
+    "launch_error": "the launch was refused",
+    "solver_error": "its solver.py raised an error",
+    "crash": "crash",
+    "timeout": "timeout",
+    "device_lost": "device lost",
+    "out_of_bounds": "write out of bounds",
+    "input_modified": "input modified",
+    "too_large": "too large",
+    "out_of_memory": "out of memory",
+    "skipped": "not run",
+}
+CEILING_MARGIN = 1.25  # a ceiling is a measurement too
+NAMES_SHOWN = 3
+
+
+def judge(run: Run, tolerance: float) -> tuple[str, str]:
+    """Return one run's verdict and reason."""
+    if run["status"] != "ok":
+        lines = (run["log"] or "").strip().splitlines() or [""]
+        line = (
+            next((line for line in lines if "error" in line), lines[0])
+            if "build" in run["status"]
+            else lines[0]
+        )
+        verdict = "unverified" if run["status"] in NEVER_LAUNCHED else "fail"
+        return verdict, f"{MEANINGS[run['status']]}: {line}"
+    if run["reference"] is None:
+        return "unverified", f"there was nothing independent to compare with: {run['log']}"
+    if not run["error"] <= tolerance:
+        return "fail", _describe(run, tolerance)
+    if not run["seconds"] > 0:
+        return "unverified", "the output is right, but the device reported a time of zero"
+    source = "float64" if run["reference"] == "float64" else "a float64 kernel that numpy spot-checked"
+    return "pass", f"every element matches {source}"
+
+
+def judge_problem(runs: Sequence[Run], tolerance: float) -> list[tuple[str, str]]:
+    """Judge all runs of one problem, and say for each wrong output who agrees with whom."""
+    judged = [judge(run, tolerance) for run in runs]
+    right = [run["variant"] for run, (verdict, _) in zip(runs, judged, strict=True) if verdict == "pass"]
+    wrong = [i for i, run in enumerate(runs) if run["status"] == "ok" and judged[i][0] == "fail"]
+    for camp in _camps(runs, wrong, tolerance):
+        names = [runs[i]["variant"] for i in camp]
+        for place, i in enumerate(camp):
+            if len(camp) == len(wrong) > 1 and not right:
+                note = (
+                    f"All {len(camp)} variants agree with each other against the reference: suspect it too."
+                )
+            else:
+                allies = [name for name in names[: NAMES_SHOWN + 1] if name != names[place]]
+                note = f"Agreeing with it: {_some(allies, len(camp) - 1)}. "
+                note += f"Agreeing with the reference: {_some(right, len(right))}."
+            judged[i] = "fail", f"{judged[i][1]} {note}"
+    return judged
+
+
+def flag(seconds: float | None, flops: float, ceiling: float) -> str | None:
+    """Return a warning on a time that cannot be true. `flops` are those that the algorithm really makes."""
+    if seconds is None:
+        return None
+    if seconds <= 0:
+        return "the time is zero"
+    if flops / seconds > CEILING_MARGIN * ceiling:
+        return f"{flops / seconds / 1e9:,.0f} GFLOP/s is above the device's ceiling of {ceiling / 1e9:,.0f}"
+    return None
+
+
+def _describe(run: Run, tolerance: float) -> str:
+    got, expected = run["got"], run["expected"]
+    text = f"element {list(run['element'])} is {got:.9g} where the reference is {expected:.9g}"
+    if math.isfinite(run["error"]):
+        off = f"off by {abs(got - expected) / abs(expected):.2%}, " if expected else ""
+        text += f" ({off}{run['error'] / tolerance:.3g} times the bound)"
+    count = f"{run['wrong']} wrong {'element' if run['wrong'] == 1 else 'elements'}" if run["wrong"] else ""
+    return f"wrong result: {'; '.join(part for part in (run['cause'], count, text) if part)}."
+
+
+def _camps(runs: Sequence[Run], wrong: Sequence[int], tolerance: float) -> list[list[int]]:
+    """Group outputs that agree. Two within their bounds of each other have like extremes in each stretch."""
+    camps: dict[Any, list[list[int]]] = {}
+    for i in wrong:
+        # Only outputs with about the same worst error need comparing.
+        error = runs[i]["error"]
+        near = camps.setdefault(round(math.log2(error + 64 * tolerance)) if math.isfinite(error) else i, [])
+        for camp in near:
+            pairs = zip(runs[camp[0]]["sketch"], runs[i]["sketch"], strict=True)
+            if all(abs(a - b) <= 2 * tolerance + 1e-5 * abs(a) for a, b in pairs):
+                camp.append(i)
+                break
+        else:
+            near.append([i])
+    return [camp for near in camps.values() for camp in near]
+
+
+def _some(names: Sequence[str], count: int) -> str:
+    more = f" and {count - NAMES_SHOWN} more" if count > NAMES_SHOWN else ""
+    return ", ".join(names[:NAMES_SHOWN]) + more if count else "no variant"
