@@ -17,5 +17,6 @@ def refuse_newer(what: object, found: int, known: int) -> None:
 def suggest(word: object, known: Iterable[str]) -> str:
     """Return a sentence with the known word that was probably meant, or with all of them."""
     choices = sorted(known)
-    close = difflib.get_close_matches(str(word).lower(), choices, n=1)
-    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(choices)}."
+    folded = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(str(word).lower(), folded, n=1)
+    return f"Did you mean '{folded[close[0]]}'?" if close else f"Choose from: {', '.join(choices)}."

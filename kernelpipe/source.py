@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from kernelpipe.errors import InputError
-from kernelpipe.solver import Variant
+from kernelpipe.files import digest, hash_files
+from kernelpipe.solver import Solver, Variant
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)".*$', re.MULTILINE)
 _VALUE = re.compile(r"[\w.+-]+(, [\w.+-]+)*", re.ASCII)
@@ -19,6 +20,16 @@ def generate(variant: Variant) -> str:
     text = _render(template, defines) if template.is_file() else _read(solver.folder / "kernel.cl")
     head = "".join(f"#define {name} {literal(value)}\n" for name, value in sorted(defines.items()))
     return head + "\n" + inline_headers(text, (solver.folder, solver.include))
+
+
+def template_hash(solver: Solver) -> str:
+    """Return a hash of what a solver's sources are made from."""
+    folders, template = (solver.folder, solver.include), solver.folder / "kernel.cl.j2"
+    if not template.is_file():
+        return digest(inline_headers(_read(solver.folder / "kernel.cl"), folders))
+    # A template can compute the name of a header.
+    headers = [header for folder in folders for header in sorted(folder.glob("*.h"))]
+    return digest(inline_headers(_read(template), folders), hash_files(*headers))
 
 
 def literal(value: Any) -> str:

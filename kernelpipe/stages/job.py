@@ -3,10 +3,11 @@
 import json
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from kernelpipe.catalog import load_solver
 from kernelpipe.device import Device
@@ -15,6 +16,10 @@ from kernelpipe.ops import Problem, problem_from
 from kernelpipe.solver import Solver, Variant
 from kernelpipe.store import Store
 from kernelpipe.tables import Row, read_table
+from kernelpipe.tuning.leaders import representatives
+
+if TYPE_CHECKING:
+    from kernelpipe.measure.bench import Bench
 
 PROGRESS_EVERY_S = 5
 
@@ -68,6 +73,37 @@ class Job:
 
     def table(self, name: str, columns: list[str] | None = None) -> list[Row]:
         return read_table(self.folder / f"{name}.parquet", columns)
+
+    @cached_property
+    def round(self) -> int:
+        """This job's round, from 1. The one after the search's last is the final."""
+        searching = self.place.partition("/round-")[2]
+        return int(searching) if searching else self.settings_of("codegen")["search"]["rounds"] + 1
+
+    @property
+    def is_final(self) -> bool:
+        return "/" not in self.place
+
+    def earlier(self, name: str, columns: list[str] | None = None) -> list[Row]:
+        """Return a table of the round before, which holds all rounds up to it."""
+        folder = self.results / self.device.slug / f"round-{self.round - 1}"
+        return read_table(folder / f"{name}.parquet", columns) if self.round > 1 else []
+
+    @cached_property
+    def searched(self) -> set[str]:
+        """The problems that the search's rounds run: all, or `search.problems` of each op."""
+        limit, chosen = self.settings_of("codegen")["search"]["problems"], set()
+        for op in {problem.op for problem in self.problems.values()}:
+            problems = [problem for problem in self.problems.values() if problem.op == op]
+            rows = representatives(problems, limit) if limit else problems
+            chosen |= {problem.id for problem in rows}
+        return chosen
+
+    def bench(self, baselines: Sequence[str] = ()) -> "Bench":
+        from kernelpipe.measure.bench import Bench
+
+        folders = [solver.folder for solver in self.solvers.values()]
+        return Bench(self.device, self.store, self.settings["timing"], folders, list(set(baselines)))
 
     def variant(self, row: Row) -> Variant:
         """Return the variant of a row of `variants` that is no baseline."""

@@ -1,0 +1,41 @@
+from snakemake.utils import min_version
+
+min_version("9.0")
+
+from kernelpipe.pipeline import Pipeline
+
+PIPELINE = Pipeline(workflow, config)
+RESULTS = str(PIPELINE.results)
+STAGE = PIPELINE.command
+
+
+rule all:
+    input:
+        f"{RESULTS}/gate.ok",
+
+
+include: "workflow/rules/common.smk"
+include: "workflow/rules/devices.smk"
+include: "workflow/rules/ops.smk"
+include: "workflow/rules/ceilings.smk"
+include: "workflow/rules/codegen.smk"
+include: "workflow/rules/compile.smk"
+include: "workflow/rules/run.smk"
+include: "workflow/rules/verify.smk"
+include: "workflow/rules/qualify.smk"
+include: "workflow/rules/select.smk"
+include: "workflow/rules/library.smk"
+include: "workflow/rules/report.smk"
+include: "workflow/rules/gate.smk"
+
+
+onstart:
+    PIPELINE.start()
+
+
+onsuccess:
+    PIPELINE.finish(succeeded=True)
+
+
+onerror:
+    PIPELINE.finish(succeeded=False)

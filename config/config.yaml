@@ -1,0 +1,8 @@
+# What `make run` and a bare `snakemake` tune. README.md beside this file explains every key.
+workloads:
+  - resnet50
+  - bert
+search:
+  budget: 6
+report:
+  title: ResNet-50 and BERT at batch 1

@@ -1,0 +1,84 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from kernelpipe.errors import InputError, suggest
+
+
+def command(
+    variant: Annotated[
+        str, typer.Argument(help="A variant's id in the results, or a solver's name or folder.")
+    ],
+    problem: Annotated[
+        str, typer.Argument(help="A problem's id or name there, or '{op: gemm, m: 8, n: 8, k: 8}'.")
+    ],
+    param: Annotated[list[str] | None, typer.Option("--param", "-p", help="NAME=VALUE; repeatable.")] = None,
+    device: Annotated[str, typer.Option(help="As in the config's devices.")] = "auto",
+    results: Annotated[Path, typer.Option(help="Where ids are looked up.")] = Path("results"),
+    launches: Annotated[int, typer.Option(min=1, help="How many to time.")] = 20,
+    cold: Annotated[bool, typer.Option(help="Evict the caches before each launch.")] = False,
+) -> None:
+    """Build, check and time one variant on one problem in this process, for a debugger or a profiler.
+
+    Nothing is stored and nothing has a deadline. Exits 1 unless the variant passes.
+    """
+    from kernelpipe.measure.foreground import bench
+    from kernelpipe.opencl.probe import choose_devices
+
+    chosen = choose_devices([device])[0]
+    found = _variant(variant, param or [], chosen, results)
+    if not bench(found, _problem(problem, results), chosen, launches, cold):
+        raise typer.Exit(1)
+
+
+def _variant(name: str, assignments: list[str], device: Any, results: Path) -> Any:
+    import json
+    import random
+
+    from kernelpipe.catalog import find_solver, load_solver
+    from kernelpipe.solver import Variant
+    from kernelpipe.tables import read_table
+    from kernelpipe.tuning.search import propose
+
+    rows = (row for table in sorted(results.glob("*/variants.parquet")) for row in read_table(table))
+    row = next((row for row in rows if row["variant"] == name and not row["baseline"]), None)
+    if row:
+        entries = json.loads((results / "settings" / "codegen.json").read_bytes())["solvers"]
+        name = next((e["folder"] for e in entries if e["name"] == row["solver"]), None) or row["solver"]
+    solver = load_solver(find_solver(name), device)
+    space = dict(solver.space)
+    for assignment in assignments:
+        key, _, text = assignment.partition("=")
+        if key not in space:
+            raise InputError(f"{solver.name} has no parameter '{key}'. {suggest(key, space)}")
+        space[key] = [value for value in space[key] if str(value) == text]
+        if not space[key]:
+            raise InputError(f"{key} cannot be '{text}'. Choose from: {list(solver.space[key])}.")
+    guesses = [json.loads(row["params"])] if row else solver.guesses
+    points = propose(space, lambda point: solver.allows(point, device), guesses, [], [], 1, random.Random(0))
+    if not points:
+        raise InputError(f"{solver.name} allows no such variant on {device.name}.")
+    only = _problem(row["only"], results) if row and row["only"] else None
+    return Variant(solver, points[0], tuple(row["options"]) if row else (), only)
+
+
+def _problem(text: str, results: Path) -> Any:
+    import json
+
+    import yaml
+
+    from kernelpipe.ops import problem_from
+    from kernelpipe.tables import read_table
+
+    if text.lstrip().startswith("{"):
+        try:
+            return problem_from(yaml.safe_load(text))
+        except yaml.YAMLError:
+            raise InputError("write the problem as in a config: '{op: gemm, m: 8, n: 8, k: 8}'.") from None
+    specs = {
+        row[key]: row["spec"] for row in read_table(results / "ops.parquet") for key in ("problem", "name")
+    }
+    if text not in specs:
+        raise InputError(f"{results} has no problem '{text}'. {suggest(text, specs)}"[:500])
+    return problem_from(json.loads(specs[text]))

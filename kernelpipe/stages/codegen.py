@@ -1,0 +1,127 @@
+"""Propose a round's variants and write their sources. The last round names the finalists instead."""
+
+import json
+import math
+import random
+from collections.abc import Sequence
+from typing import Any
+
+from kernelpipe.baselines import load_baseline
+from kernelpipe.catalog import blame
+from kernelpipe.errors import InputError
+from kernelpipe.files import write_if_changed
+from kernelpipe.ops import Problem
+from kernelpipe.solver import Variant
+from kernelpipe.source import generate
+from kernelpipe.stages.job import Job
+from kernelpipe.stages.standings import Standings
+from kernelpipe.tables import Row, write_table
+from kernelpipe.tuning.search import PARENTS, Point, propose
+
+# A solver whose variants fit none of the workload is given up after this many.
+USELESS_VARIANTS = 200
+
+
+def main(job: Job) -> None:
+    rows = job.earlier("variants")
+    standings, skipped = Standings(job, rows), {}
+    if job.is_final:
+        finalists = standings.finalists(job.settings["search"]["finalists"])
+        rows = [row | {"finalist": row["variant"] in finalists} for row in rows]
+        rows += _specialised(job, standings) if job.settings["search"]["specialize"] else []
+        baselines, skipped = _baselines(job)
+        rows += baselines
+    else:
+        for entry in job.settings["solvers"]:
+            rows = rows + [_row(job, variant) for variant in _proposals(job, entry, standings)]
+    (job.folder / "sources").mkdir(parents=True, exist_ok=True)
+    for row in rows:
+        if not row["baseline"]:
+            write_if_changed(job.folder / row["source"], generate(job.variant(row)).encode())
+    job.log(f"{len(rows)} variants, {sum(row['round'] == job.round for row in rows)} of them new")
+    write_table(job.folder / "variants.parquet", rows, skipped=skipped)
+
+
+def _proposals(job: Job, entry: dict[str, Any], standings: Standings) -> list[Variant]:
+    solver, search = job.solvers[entry["name"]], job.settings["search"]
+    problems = [problem for problem in job.problems.values() if problem.op == solver.op]
+    if not problems or not (entry["named"] or job.device.kind in solver.kinds):
+        return []
+    tried = [json.loads(row["params"]) for row in standings.rows.values() if row["solver"] == solver.name]
+    leaders = [json.loads(row["params"]) for row in standings.leaders(solver.op, PARENTS, solver.name)]
+    quota = math.ceil(search["budget"] * job.round / search["rounds"])
+    useless = 0
+
+    def variant(point: Point) -> Variant:
+        return Variant(solver, point, tuple(entry["options"]))
+
+    def is_valid(point: Point) -> bool:
+        nonlocal useless
+        if useless > USELESS_VARIANTS + search["budget"] or not solver.allows(point, job.device):
+            return False
+        useful = _applies_to_any(variant(point), problems)
+        useless = 0 if useful else useless + 1
+        return useful
+
+    rng = random.Random(f"{search['seed']} {solver.name} {job.round}")
+    space = {name: list(entry["space"].get(name, values)) for name, values in solver.space.items()}
+    try:
+        points = propose(space, is_valid, solver.guesses, tried, leaders, quota - len(tried), rng)
+    except Exception as error:
+        raise InputError(blame(error, solver.folder)) from None
+    if not points and not tried:
+        (job.say if entry["named"] else job.log)(
+            f"no variant of {solver.name} suits this device and workload"
+        )
+    return [variant(point) for point in points]
+
+
+def _applies_to_any(variant: Variant, problems: Sequence[Problem]) -> bool:
+    try:
+        return any(variant.applies(problem) for problem in problems)
+    except Exception:
+        return True  # `run` makes a row of the exception
+
+
+def _specialised(job: Job, standings: Standings) -> list[Row]:
+    """Return each problem's leader again, with that problem's sizes as constants."""
+    rows = []
+    for name, leader in standings.winners().items():
+        variant, problem = job.variant(leader), job.problems[name]
+        if variant.solver.constants(variant.params, problem):
+            rows.append(_row(job, Variant(variant.solver, variant.params, variant.extra_options, problem)))
+    return rows
+
+
+def _baselines(job: Job) -> tuple[list[Row], dict[str, str]]:
+    rows, skipped, ops = [], {}, {problem.op for problem in job.problems.values()}
+    for name, state in job.settings["baselines"].items():
+        baseline = load_baseline(name)
+        if state["missing"] or not baseline.suits(job.device):
+            if state["named"] or baseline.suits(job.device):
+                skipped[name] = state["missing"] or f"it does not run on {job.device.name}"
+                job.say(f"skipping the baseline {name}: {skipped[name]}")
+            continue
+        for op in sorted(ops.intersection(baseline.ops)):
+            row = {"variant": f"{name}-{op}", "solver": name, "op": op, "params": "{}", "options": []}
+            row |= {"round": job.round, "finalist": False, "baseline": True}
+            rows.append(row | {"error_factor": baseline.error_factor, "saving": baseline.saving})
+    return rows, skipped
+
+
+def _row(job: Job, variant: Variant) -> Row:
+    solver = variant.solver
+    return {
+        "variant": variant.id,
+        "solver": solver.name,
+        "op": solver.op,
+        "params": json.dumps(variant.params),
+        "options": list(variant.extra_options),
+        "only": variant.only and variant.only.id,
+        "round": job.round,
+        "finalist": False,
+        "baseline": False,
+        "error_factor": solver.error_factor(variant.params),
+        "saving": solver.saving(variant.params),
+        "source": f"sources/{variant.id}.cl",
+    }

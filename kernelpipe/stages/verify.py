@@ -1,0 +1,27 @@
+"""Judge each run's evidence. This launches nothing."""
+
+import itertools
+from collections import Counter
+
+from kernelpipe.stages.job import Job
+from kernelpipe.tables import SCHEMAS, write_table
+from kernelpipe.tuning.verdicts import flag, judge_problem
+
+
+def main(job: Job) -> None:
+    saving = {row["variant"]: row["saving"] for row in job.table("variants")}
+    ceiling = job.table("ceilings")[0]["flops_per_second"]
+    evidence = job.table("runs", [name for name in SCHEMAS["runs"].names if name not in ("samples", "keys")])
+    rows = []
+    for name, group in itertools.groupby(evidence, key=lambda run: run["problem"]):
+        runs, problem = list(group), job.problems[name]
+        for run, (verdict, reason) in zip(runs, judge_problem(runs, job.settings["tolerance"]), strict=True):
+            # The ceiling is that of float32 arithmetic, which matrix units pass on narrower types.
+            flops = problem.flops / saving[run["variant"]] if problem.dtype == "float32" else 0
+            row = {"problem": name, "variant": run["variant"], "verdict": verdict, "reason": reason}
+            rows.append(row | {"flag": flag(run["seconds"], flops, ceiling)})
+            if verdict != "pass":
+                job.log(f"{run['variant']} on {name}: {verdict}: {reason}")
+    counts = Counter(row["verdict"] for row in rows)
+    job.say(", ".join(f"{counts[verdict]} {verdict}" for verdict in ("pass", "fail", "unverified")))
+    write_table(job.folder / "verdicts.parquet", rows, tolerance=job.settings["tolerance"])

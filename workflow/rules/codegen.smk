@@ -1,0 +1,14 @@
+rule codegen:
+    input:
+        DEVICES,
+        OPS,
+        lambda wildcards: PIPELINE.earlier(wildcards.place),
+        PIPELINE.settings("codegen"),
+    output:
+        f"{PLACE}/variants.parquet",
+        directory(f"{PLACE}/sources"),
+    log:
+        f"{RESULTS}/logs/{{place}}/codegen.log",
+    localrule: True
+    shell:
+        "{STAGE} --log={log:q} codegen {wildcards.place}"

@@ -1,0 +1,11 @@
+rule compile:
+    input:
+        f"{PLACE}/variants.parquet",
+        PIPELINE.settings("compile"),
+    output:
+        f"{PLACE}/builds.parquet",
+    log:
+        f"{RESULTS}/logs/{{place}}/compile.log",
+    threads: workflow.cores
+    shell:
+        "{STAGE} --log={log:q} --threads={threads} compile {wildcards.place}"

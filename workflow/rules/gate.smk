@@ -1,0 +1,12 @@
+rule gate:
+    input:
+        f"{RESULTS}/report",
+        on_every_device("verdicts.parquet"),
+        PIPELINE.settings("gate"),
+    output:
+        f"{RESULTS}/gate.ok",
+    log:
+        f"{RESULTS}/logs/gate.log",
+    localrule: True
+    shell:
+        "{STAGE} --log={log:q} gate"

@@ -1,0 +1,14 @@
+rule library:
+    input:
+        f"{DEVICE}/selection.parquet",
+        f"{DEVICE}/qualification.parquet",
+        f"{DEVICE}/survey.parquet",
+        PIPELINE.settings("library"),
+    output:
+        directory(f"{DEVICE}/library"),
+        f"{DEVICE}/dispatch.parquet",
+    log:
+        f"{RESULTS}/logs/{{device}}/library.log",
+    localrule: True
+    shell:
+        "{STAGE} --log={log:q} library {wildcards.device}"

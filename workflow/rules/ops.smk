@@ -1,0 +1,11 @@
+rule ops:
+    input:
+        PIPELINE.settings("ops"),
+    output:
+        OPS,
+        f"{RESULTS}/unsupported.parquet",
+    log:
+        f"{RESULTS}/logs/ops.log",
+    localrule: True
+    shell:
+        "{STAGE} --log={log:q} ops"

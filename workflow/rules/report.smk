@@ -1,0 +1,12 @@
+rule report:
+    input:
+        f"{RESULTS}/unsupported.parquet",
+        on_every_device("verdicts.parquet", "scores.parquet", "dispatch.parquet", "sources", "library"),
+        PIPELINE.settings("report"),
+    output:
+        report(directory(f"{RESULTS}/report"), htmlindex="index.html", category="Results"),
+    log:
+        f"{RESULTS}/logs/report.log",
+    localrule: True
+    shell:
+        "{STAGE} --log={log:q} report"

@@ -1,0 +1,14 @@
+rule run:
+    input:
+        OPS,
+        f"{PLACE}/variants.parquet",
+        f"{PLACE}/builds.parquet",
+        lambda wildcards: PIPELINE.earlier(wildcards.place),
+        PIPELINE.settings("run"),
+    output:
+        f"{PLACE}/runs.parquet",
+    log:
+        f"{RESULTS}/logs/{{place}}/run.log",
+    threads: timing_threads
+    shell:
+        "{STAGE} --log={log:q} run {wildcards.place}"

@@ -1,0 +1,15 @@
+rule select:
+    input:
+        OPS,
+        f"{DEVICE}/runs.parquet",
+        f"{DEVICE}/verdicts.parquet",
+        f"{DEVICE}/qualification.parquet",
+        PIPELINE.settings("select"),
+    output:
+        f"{DEVICE}/selection.parquet",
+        f"{DEVICE}/scores.parquet",
+    log:
+        f"{RESULTS}/logs/{{device}}/select.log",
+    localrule: True
+    shell:
+        "{STAGE} --log={log:q} select {wildcards.device}"

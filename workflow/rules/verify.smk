@@ -1,0 +1,12 @@
+rule verify:
+    input:
+        f"{DEVICE}/runs.parquet",
+        f"{DEVICE}/ceilings.parquet",
+        PIPELINE.settings("verify"),
+    output:
+        f"{DEVICE}/verdicts.parquet",
+    log:
+        f"{RESULTS}/logs/{{device}}/verify.log",
+    localrule: True
+    shell:
+        "{STAGE} --log={log:q} verify {wildcards.device}"
