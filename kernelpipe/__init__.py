@@ -1,8 +1,21 @@
 """Generate, time, verify and select OpenCL kernels for the operations you care about."""
 
+import os
+from typing import TYPE_CHECKING, Any
+
 from kernelpipe.errors import InputError
 from kernelpipe.ops import Conv, Gemm, Problem, Tensor
 from kernelpipe.solver import Computed, Launch, Solver
 
+if TYPE_CHECKING:
+    from kernelpipe.runtime.library import Library
+
 __version__ = "0.1.0"
-__all__ = ["Computed", "Conv", "Gemm", "InputError", "Launch", "Problem", "Solver", "Tensor"]
+__all__ = ["Computed", "Conv", "Gemm", "InputError", "Launch", "Problem", "Solver", "Tensor", "load"]
+
+
+def load(path: str | os.PathLike[str], queue: Any = None) -> "Library":
+    """Open a `library` folder, on a pyopencl queue if one is given. It runs the folder's Python code."""
+    from kernelpipe.runtime.library import Library
+
+    return Library(path, queue)

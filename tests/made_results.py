@@ -3,10 +3,22 @@
 import dataclasses
 import io
 import json
+from pathlib import Path
 
+from kernelpipe import Conv, Gemm
+from kernelpipe.catalog import fallback_solver, load_solver
 from kernelpipe.config import Select
+from kernelpipe.opencl.programs import binary_of, build_program
+from kernelpipe.solver import Variant
+from kernelpipe.source import generate
+from kernelpipe.stages import library
+from kernelpipe.stages import select as select_stage
 from kernelpipe.stages.job import Job
 from kernelpipe.tables import write_table
+
+HALVES = Path(__file__).parent / "solvers" / "gemm_halves"
+SMALL, LARGE, SPECIAL = Gemm(m=3, n=5, k=8), Gemm(m=40, n=33, k=64, alpha=0.5, beta=2), Gemm(m=9, n=9, k=12)
+LAYER = Conv(n=2, c=3, h=7, w=6, k=4, r=3, s=3, pad_top=1)
 
 
 def make_job(results, problems, variants, times, *, failed=(), wrong=(), device=None, **select):
@@ -40,3 +52,51 @@ def make_job(results, problems, variants, times, *, failed=(), wrong=(), device=
     (results / "settings").mkdir(exist_ok=True)
     (results / "settings" / "select.json").write_text(Select(**select).model_dump_json())
     return Job("select", results, results / "store", io.StringIO(), "dev")
+
+
+def make_library(results, device, queue=None, halves=HALVES, survey=()):
+    """Run select and library on real variants with made-up times. With a queue, binaries are stored too.
+
+    The variants are `narrow` (best on SMALL), `wide` (on LARGE), `special` (on SPECIAL) and `conv`.
+    """
+    solver, plain = load_solver(halves, device), load_solver(fallback_solver("conv"), device)
+    variants = {
+        "narrow": Variant(solver, {"GROUP": 4}),
+        "wide": Variant(solver, {"GROUP": 16}),
+        "special": Variant(solver, {"GROUP": 16}, only=SPECIAL),
+        "beaten": Variant(solver, {"GROUP": 16}, only=SMALL),
+        "conv": Variant(plain, {}),
+    }
+    rows = [
+        {"variant": v.id, "solver": v.solver.name, "op": v.solver.op, "params": json.dumps(v.params)}
+        | {"only": v.only and v.only.id}
+        for v in variants.values()
+    ]
+    times = [
+        [1e-6, 4e-6, None, 2e-6, None],
+        [9e-4, 3e-4, None, None, None],
+        [5e-6, 6e-6, 2e-6, None, None],
+        [None, None, None, None, 1e-5],
+    ]
+    job = make_job(results, [SMALL, LARGE, SPECIAL, LAYER], rows, times, device=device, k=2)
+    solvers = [{"name": s.name, "folder": str(s.folder)} for s in (solver, plain)]
+    (results / "settings" / "codegen.json").write_text(json.dumps({"solvers": solvers}))
+    built = [variants[name] for name in ("narrow", "wide", "conv") if queue]
+    for variant in built:
+        binary = binary_of(build_program(queue, generate(variant), variant.options), queue)
+        job.store.put("builds", variant.id, {}, binary)
+    write_table(job.folder / "builds.parquet", [{"variant": v.id, "key": v.id} for v in built])
+    surveyed = [
+        {
+            "problem": p.id,
+            "op": p.op,
+            "spec": json.dumps(p.spec()),
+            "variant": variants[name].id,
+            "seconds": time,
+        }
+        for p, name, time in survey
+    ]
+    write_table(job.folder / "survey.parquet", surveyed)
+    select_stage.main(job)
+    library.main(job)
+    return job, {name: variant.id for name, variant in variants.items()}

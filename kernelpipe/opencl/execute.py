@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from pyopencl import enqueue_nd_range_kernel
 
 from kernelpipe.solver import Computed, Plan, typed
 
@@ -14,6 +15,7 @@ class BoundPlan:
 
     def __init__(self, queue: Any, program: Any, plan: Plan) -> None:
         self.queue, self.plan = queue, plan
+        self._unordered = is_unordered(queue)
         self.steps: list[tuple[Any, tuple[int, ...], tuple[int, ...] | None]] = []
         # For each buffer's name, the arguments that depend on it: kernel, position, and how.
         self.uses: dict[str, list[tuple[Any, int, Computed | None]]] = {}
@@ -34,14 +36,27 @@ class BoundPlan:
             local = tuple(launch.local_size) if launch.local_size else None
             self.steps.append((kernel, tuple(launch.global_size), local))
 
-    def bind(self, buffers: Mapping[str, Any]) -> None:
-        """Set the arguments that depend on these buffers. They stay set until they are bound again."""
+    def bind(self, buffers: Mapping[str, Any], hold: bool = True) -> None:
+        """Set the arguments that depend on these buffers. They stay set until they are bound again.
+
+        Without `hold`, the caller keeps each buffer alive for as long as it enqueues this plan.
+        """
         for name, buffer in buffers.items():
             for kernel, position, computed in self.uses.get(name, ()):
                 value = computed.make(self.queue, buffer, *computed.args) if computed else buffer
                 kernel.set_arg(position, value)
-                self._held[id(kernel), position] = value
+                if hold or computed:
+                    self._held[id(kernel), position] = value
 
     def enqueue(self) -> list[Any]:
         """Enqueue the launches, and return their events."""
-        return [cl.enqueue_nd_range_kernel(self.queue, *step) for step in self.steps]
+        events = []
+        for kernel, global_size, local_size in self.steps:
+            events.append(enqueue_nd_range_kernel(self.queue, kernel, global_size, local_size))
+            if self._unordered:
+                cl.enqueue_barrier(self.queue)
+        return events
+
+
+def is_unordered(queue: Any) -> bool:
+    return bool(queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE)

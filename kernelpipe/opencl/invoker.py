@@ -1,0 +1,248 @@
+"""Running one problem's plan on a caller's arrays."""
+
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import Array
+
+from kernelpipe.errors import InputError
+from kernelpipe.opencl.execute import BoundPlan, is_unordered
+from kernelpipe.ops import Problem
+from kernelpipe.ops.dtypes import numpy_type
+from kernelpipe.solver import Plan
+
+_READ_WRITE = cl.mem_flags.READ_WRITE
+_PARENT, _OFFSET, _SIZE = cl.mem_info.ASSOCIATED_MEMOBJECT, cl.mem_info.OFFSET, cl.mem_info.SIZE
+_QUEUE = cl.event_info.COMMAND_QUEUE
+_NO_CALL: tuple[Any, ...] = (None, None, None, None, None)
+
+
+class Workspace:
+    """What the invokers on one queue share. They take turns, so one set of scratch buffers serves all."""
+
+    def __init__(self, queue: Any) -> None:
+        self.queue, self.context = queue, queue.context
+        self.unordered = is_unordered(queue)
+        self.lock = threading.Lock()
+        self.scratch: list[Any] = []
+        self.generation = 0  # counts the changes of `scratch`
+
+    def reserve(self, sizes: Sequence[int]) -> None:
+        """Make the first scratch buffers at least this large."""
+        with self.lock:
+            for at, size in enumerate(sizes):
+                if at == len(self.scratch) or self.scratch[at].size < size:
+                    self.scratch[at : at + 1] = [cl.Buffer(self.context, _READ_WRITE, max(size, 4))]
+                    self.generation += 1
+
+    def wait_for(self, events: Sequence[Any]) -> None:
+        """Make what is enqueued next wait for these events, and for all that was enqueued before."""
+        foreign = []
+        for event in events:
+            source = event.get_info(_QUEUE)
+            if source is None or source != self.queue:
+                foreign.append(event)
+                if source is not None:
+                    source.flush()  # or its command might never start
+        if foreign:
+            cl.enqueue_barrier(self.queue, wait_for=foreign)
+        if self.unordered:
+            cl.enqueue_barrier(self.queue)
+
+
+class Invoker:
+    """A problem, ready to run. Call it with the inputs in the op's order, and optionally `out=`."""
+
+    def __init__(self, workspace: Workspace, program: Any, problem: Problem, plan: Plan) -> None:
+        self.problem, self.plan = problem, plan
+        self._workspace, self._lock = workspace, workspace.lock
+        self._bound = BoundPlan(workspace.queue, program, plan)
+        tensors = problem.tensors()
+        self._names = [*(name for name, tensor in tensors.items() if tensor.role == "in"), problem.output]
+        self._tensors = [tensors[name] for name in self._names]
+        self._dtypes = [numpy_type(tensor.dtype) for tensor in self._tensors]
+        self._updates = self._tensors[-1].role == "inout"
+        zeros = {name: np.zeros(t.nbytes, np.uint8) for name, t in tensors.items() if t.role == "zeros"}
+        self._bound.bind({name: self._upload(array) for name, array in zeros.items()})
+        self._scratch = sorted(plan.scratch, key=lambda name: -plan.scratch[name])
+        workspace.reserve([plan.scratch[name] for name in self._scratch])
+        self._generation = -1
+        self._layouts: list[Any] = [None] * len(self._names)  # what passed `_check` last, for each array
+        self._blanks: dict[tuple[int, ...], dict[str, Any]] = {}
+        # The last call's arrays: their ids, their lists of events, copies of those, and weak references.
+        self._last = _NO_CALL
+
+    def __call__(self, *inputs: Any, out: Any = None) -> Any:
+        # A call that repeats the last one has nothing to check, bind or wait for.
+        with self._lock:
+            ids, out_id, events, seen, _ = self._last
+            if (
+                id(out) == out_id
+                and [*map(id, inputs)] == ids
+                and events == seen
+                and self._generation == self._workspace.generation
+            ):
+                events[-1][:] = seen[-1] = self._bound.enqueue()[-1:]
+                return out
+        if len(inputs) != len(self._names) - 1:
+            names = ", ".join(self._names[:-1])
+            raise InputError(f"{self.problem.op} takes ({names}, out=...), but got {len(inputs)} inputs.")
+        if out is None and self._updates:
+            raise InputError(f"{self.problem.id} adds to the old {self._names[-1]}. Pass that as out=.")
+        if isinstance(inputs[0] if inputs else out, Array):
+            return self._on_device(inputs, out)
+        return self._on_host(inputs, out)
+
+    def _on_host(self, inputs: Sequence[Any], out: Any) -> np.ndarray:
+        for at, array in enumerate(inputs if out is None else (*inputs, out)):
+            self._check(at, array, np.ndarray)
+        if out is not None and not out.flags.writeable:
+            raise InputError("out is read-only. Pass a writeable array.")
+        result = np.empty(self._output_shape(inputs) if out is None else out.shape, self._dtypes[-1])
+        buffers = [self._upload(array) for array in inputs]
+        buffers.append(self._upload(out) if self._updates else self._allocate(result.nbytes))
+        with self._lock:
+            self._workspace.wait_for(())
+            self._launch(buffers)
+        cl.enqueue_copy(self._workspace.queue, result.reshape(-1).view(np.uint8), buffers[-1])
+        if out is None:
+            return result
+        out[...] = result
+        return out
+
+    def _on_device(self, inputs: Sequence[Any], out: Any) -> Any:
+        workspace = self._workspace
+        repeatable = out is not None and not workspace.unordered
+        if out is None:
+            for at, array in enumerate(inputs):
+                self._check(at, array, Array)
+            out = self._blank(self._output_shape(inputs))
+        arrays = (*inputs, out)
+        spans = [self._span(at, array) for at, array in enumerate(arrays)]
+        memory, start, end = spans.pop()
+        overlaps = any(m == memory and s < end and start < e for m, s, e in spans)
+        events = [array.events for array in arrays]
+        with self._lock:
+            workspace.wait_for([event for pending in events for event in pending])
+            if overlaps or any(array.offset for array in arrays):
+                repeatable, event = False, self._launch_on_copies(inputs, out, overlaps)
+            else:
+                event = self._launch([array.base_data for array in arrays])
+            # This event follows all of the old ones. `add_event` would block once the list grew.
+            out.events[:] = [event]
+            if out.queue is not workspace.queue and (out.queue is None or out.queue != workspace.queue):
+                workspace.queue.flush()
+            elif repeatable:
+                # An id is valid only while its array lives, and a cached invoker must keep no array alive.
+                watchers = [weakref.ref(array, self._forget) for array in arrays]
+                self._last = [*map(id, inputs)], id(out), events, [*map(list, events)], watchers
+        return out
+
+    def _launch(self, buffers: Sequence[Any]) -> Any:
+        self._last = _NO_CALL
+        workspace = self._workspace
+        if self._generation != workspace.generation:
+            self._bound.bind(dict(zip(self._scratch, workspace.scratch, strict=False)), hold=False)
+            self._generation = workspace.generation
+        self._bound.bind(dict(zip(self._names, buffers, strict=True)), hold=False)
+        return self._bound.enqueue()[-1]
+
+    def _launch_on_copies(self, inputs: Sequence[Any], out: Any, overlaps: bool) -> Any:
+        """Kernels need aligned buffers, and an output apart from the inputs. Other arrays are copied."""
+        buffers = [self._aligned(array) if array.offset else array.base_data for array in inputs]
+        if not (overlaps or out.offset):
+            return self._launch([*buffers, out.base_data])
+        result = self._aligned(out) if self._updates else self._allocate(out.nbytes)
+        self._launch([*buffers, result])
+        return self._copy(out.base_data, result, byte_count=out.nbytes, dst_offset=out.offset)
+
+    def _forget(self, _: object) -> None:
+        self._last = _NO_CALL
+
+    def _check(self, at: int, array: Any, kind: Any) -> None:
+        name = self._names[at] if at < len(self._names) - 1 else "out"
+        if not isinstance(array, kind):
+            raise InputError(
+                f"{name} is a {type(array).__module__}.{type(array).__name__}. "
+                "Pass numpy arrays for all of the arguments, or pyopencl arrays for all."
+            )
+        if array.dtype != self._dtypes[at]:
+            raise InputError(f"{name} is {array.dtype}, but must be {self._dtypes[at]}. Use astype().")
+        shape = self._tensors[at].shape
+        if (1,) * (len(shape) - array.ndim) + array.shape != shape:
+            expected = shape[1:] if shape[0] == 1 and array.ndim < len(shape) else shape
+            raise InputError(f"{name} has shape {array.shape}, but {self.problem.id} needs {expected}.")
+
+    def _span(self, at: int, array: Any) -> tuple[int, int, int]:
+        """Check a device array, and return its memory object and its first and last bytes there."""
+        if (
+            not isinstance(array, Array)
+            or (array.shape, array.strides, array.dtype, array.context, type(array.base_data))
+            != self._layouts[at]
+        ):
+            self._check_layout(at, array)
+        buffer, start = array.base_data, array.offset
+        if start + array.nbytes > buffer.get_info(_SIZE):
+            raise InputError(f"an array of shape {array.shape} is larger than the buffer that holds it.")
+        parent = buffer.get_info(_PARENT)
+        if parent is not None:
+            buffer, start = parent, start + buffer.get_info(_OFFSET)
+        return buffer.int_ptr, start, start + array.nbytes
+
+    def _check_layout(self, at: int, array: Any) -> None:
+        self._check(at, array, Array)
+        name = self._names[at] if at < len(self._names) - 1 else "out"
+        if array.context != self._workspace.context:
+            raise InputError(
+                f"{name} is in another OpenCL context than the library. "
+                "Create it on lib.queue, or pass your queue to kernelpipe.load."
+            )
+        if not isinstance(array.base_data, cl.MemoryObjectHolder):
+            raise InputError(
+                f"{name} is in shared virtual memory. Pass an array that an OpenCL buffer holds."
+            )
+        step = array.dtype.itemsize
+        for size, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
+            if size > 1 and stride != step:
+                raise InputError(
+                    f"{name} is not contiguous in C order (strides {array.strides}). Pass a contiguous copy, "
+                    "or for a transposed matrix its original with trans_a or trans_b."
+                )
+            step *= size
+        self._layouts[at] = array.shape, array.strides, array.dtype, array.context, type(array.base_data)
+
+    def _output_shape(self, inputs: Sequence[Any]) -> tuple[int, ...]:
+        """The output lacks the leading axes of size 1 that the first input lacks, such as a batch of one."""
+        shape = self._tensors[-1].shape
+        dropped = len(self._tensors[0].shape) - inputs[0].ndim if inputs else 0
+        return shape[dropped:] if shape[:dropped] == (1,) * dropped else shape
+
+    def _blank(self, shape: tuple[int, ...]) -> Any:
+        queue = self._workspace.queue
+        if shape in self._blanks:
+            # Array's usual constructor takes 15 times as long as the one that pyopencl itself uses.
+            return Array(None, shape, self._dtypes[-1], _fast=True, _queue=queue, **self._blanks[shape])
+        array = Array(queue, shape, self._dtypes[-1])
+        self._blanks[shape] = {"strides": array.strides, "_size": array.size, "_context": array.context}
+        return array
+
+    def _allocate(self, size: int) -> Any:
+        return cl.Buffer(self._workspace.context, _READ_WRITE, size)
+
+    def _upload(self, array: np.ndarray) -> Any:
+        raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        return cl.Buffer(self._workspace.context, _READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=raw)
+
+    def _aligned(self, array: Any) -> Any:
+        buffer = self._allocate(array.nbytes)
+        self._copy(buffer, array.base_data, byte_count=array.nbytes, src_offset=array.offset)
+        return buffer
+
+    def _copy(self, target: Any, source: Any, **where: int) -> Any:
+        event = cl.enqueue_copy(self._workspace.queue, target, source, **where)
+        self._workspace.wait_for(())
+        return event

@@ -1,0 +1,1 @@
+"""Calling a library. Nothing here imports Snakemake, pandas or pyarrow."""

@@ -1,0 +1,127 @@
+"""Which of a library's variants runs a problem, and why. Nothing here touches OpenCL."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelpipe.catalog import load_solver
+from kernelpipe.device import Device
+from kernelpipe.errors import InputError
+from kernelpipe.ops import Problem, problem_from
+from kernelpipe.runtime.manifest import Entry, Manifest
+from kernelpipe.solver import Plan, Solver, TooLarge, Variant
+from kernelpipe.tuning.dispatch import predict
+
+_WHY = {
+    "measured": "This problem was tuned, and it was the fastest of the library's variants.",
+    "predicted": "It has the lowest predicted time of the selected variants that apply.",
+    "fallback": "No selected variant can run this problem, so the slow general solver does.",
+}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    variant: str
+    basis: str  # measured, predicted or fallback
+    seconds: float | None
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The variants that can run a problem, the chosen one first, and why each of the others cannot."""
+
+    problem: Problem
+    candidates: list[Candidate]
+    rejected: dict[str, str]
+
+    @property
+    def variant(self) -> str:
+        return self.candidates[0].variant
+
+    @property
+    def basis(self) -> str:
+        return self.candidates[0].basis
+
+    def __str__(self) -> str:
+        notes = {
+            c.variant: c.basis if c.seconds is None else f"{c.basis} {c.seconds * 1e6:,.1f} µs"
+            for c in self.candidates
+        } | self.rejected
+        width = max(map(len, notes))
+        lines = [f"  {variant:{width}}  {note}" for variant, note in notes.items()]
+        return "\n".join([f"{self.problem.id} runs {self.variant}. {_WHY[self.basis]}", *lines])
+
+    __repr__ = __str__
+
+
+class Dispatcher:
+    def __init__(self, folder: Path, manifest: Manifest, device: Device) -> None:
+        self.manifest, self.device = manifest, device
+        self.entries = {entry.variant: entry for entry in manifest.variants}
+        self.unusable: dict[str, str] = {}  # the reason, for each variant that this device cannot run
+        # Every solver loads now, since one may define the op of a problem that the caller is about to name.
+        self.solvers: dict[str, Solver] = {}
+        for entry in manifest.variants:
+            if entry.solver not in self.solvers:
+                place = folder / "solvers" / entry.solver
+                self.solvers[entry.solver] = load_solver(place, device, folder / "include")
+            solver = self.solvers[entry.solver]
+            if device.identity != manifest.device.identity and not entry.fallback:
+                suited = device.kind == manifest.device.kind or device.kind in solver.kinds
+                if entry.only or not (suited and solver.allows(entry.params, device)):
+                    self.unusable[entry.variant] = "is not made for this device"
+
+    def choose(self, problem: Problem) -> Choice:
+        for name, tensor in problem.tensors().items():
+            if tensor.nbytes > self.device.max_mem_alloc_size:
+                raise InputError(
+                    f"{problem.id}: '{name}' takes {tensor.nbytes:,} bytes, and the largest buffer on "
+                    f"{self.device.name} has {self.device.max_mem_alloc_size:,}. Split the problem."
+                )
+        pick = self.manifest.problems.get(problem.id)
+        candidates, rejected = [], {}
+        for name, entry in self.entries.items():
+            if entry.op != problem.op or entry.only not in (None, problem.id):
+                continue
+            plan = (
+                "failed on this problem in tuning"
+                if pick and name in pick.failed
+                else self._plan(entry, problem)
+            )
+            if isinstance(plan, str):
+                rejected[name] = plan
+            elif pick and name in pick.seconds:
+                candidates.append(Candidate(name, "measured", pick.seconds[name], plan))
+            elif entry.model:
+                candidates.append(Candidate(name, "predicted", predict(entry.model, problem, plan), plan))
+            elif entry.fallback:
+                candidates.append(Candidate(name, "fallback", None, plan))
+        if not candidates:
+            reasons = "".join(f" {name} {reason}." for name, reason in rejected.items())
+            raise InputError(
+                f"This library cannot run {problem.id}.{reasons} Add it to the workload and run again."
+            )
+        candidates.sort(key=lambda candidate: (list(_WHY).index(candidate.basis), candidate.seconds or 0))
+        return Choice(problem, candidates, rejected)
+
+    def tuned_problems(self) -> list[Problem]:
+        return [problem_from(pick.spec) for pick in self.manifest.problems.values()]
+
+    def _plan(self, entry: Entry, problem: Problem) -> Plan | str:
+        """Return the variant's plan, or why it has none."""
+        if entry.variant in self.unusable:
+            return self.unusable[entry.variant]
+        variant = Variant(self.solvers[entry.solver], entry.params, only=problem if entry.only else None)
+        if not variant.applies(problem):
+            return "does not apply"
+        try:
+            plan = variant.plan(problem)
+        except TooLarge as error:
+            return f"cannot address it: {error}"
+        needed = sum(plan.scratch.values()) + sum(tensor.nbytes for tensor in problem.tensors().values())
+        if plan.scratch and (
+            max(plan.scratch.values()) > self.device.max_mem_alloc_size
+            or needed > self.device.global_mem_size
+        ):
+            return "needs more scratch memory than the device has"
+        return plan

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from direct import error_share, random_inputs
+from pyopencl.array import Array, to_device
+
+from kernelpipe import Conv, Gemm, InputError
+
+
+def ones(*shape, dtype=np.float32):
+    return np.ones(shape, dtype)
+
+
+def placed(lib, arrays, on_device):
+    return {
+        name: to_device(lib.queue, array) if on_device else array.copy() for name, array in arrays.items()
+    }
+
+
+def fetched(result, on_device):
+    assert isinstance(result, Array if on_device else np.ndarray)
+    return result.get() if on_device else result
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_gemm_matches_float64_on_unseen_problems(lib, on_device):
+    rng = np.random.default_rng(0)
+    # pyopencl cannot copy bfloat16 arrays.
+    dtypes = ["float32"] * 4 + ["float16", "float16" if on_device else "bfloat16"]
+    for _ in range(60):
+        m, n, k = (int(size) for size in rng.integers(1, 14, 3))
+        options = {"trans_a": rng.random() < 0.2, "trans_b": rng.random() < 0.2}
+        options |= {"alpha": rng.choice([1, -0.5]), "beta": rng.choice([0, 0, 2])}
+        dtype, batch = rng.choice(dtypes), rng.choice([1, 1, 1, 3])
+        problem = Gemm(m=m, n=n, k=k * rng.choice([1, 4]), batch=batch, dtype=dtype, **options)
+        inputs = random_inputs(problem, rng)
+        given = placed(lib, {name: a[0] if batch == 1 else a for name, a in inputs.items()}, on_device)
+        got = fetched(lib.gemm(given["a"], given["b"], out=given.get("c"), **options), on_device)
+        assert got.shape == ((m, n) if batch == 1 else (3, m, n)) and got.dtype.name == dtype
+        assert error_share(problem, inputs, got) <= 1, problem.id
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+@pytest.mark.parametrize(
+    ("options", "fields"),
+    [
+        ({}, {}),
+        ({"stride": 2, "pad": 1, "relu": True}, {"stride_h": 2, "stride_w": 2, "bias": True}),
+        ({"stride": [1, 3], "dilation": (2, 1), "groups": 2}, {"stride_w": 3, "dilation_h": 2}),
+        ({"pad": [1, 0, 2, 3], "layout": "nhwc"}, {"pad_top": 1, "pad_left": 2, "pad_right": 3}),
+    ],
+)
+def test_conv_matches_float64(lib, options, fields, on_device):
+    fields = fields | {key: options[key] for key in ("relu", "groups", "layout") if key in options}
+    if options.get("pad") == 1:
+        fields |= dict.fromkeys(["pad_top", "pad_bottom", "pad_left", "pad_right"], 1)
+    problem = Conv(n=1, c=4, h=9, w=8, k=6, r=3, s=2, **fields)
+    inputs = random_inputs(problem, np.random.default_rng(1))
+    got = fetched(lib.conv(**placed(lib, inputs, on_device), **options), on_device)
+    assert got.shape == problem.tensors()["y"].shape
+    assert error_share(problem, inputs, got) <= 1
+
+
+def test_numpy_arrays_may_have_any_strides(lib):
+    a = np.arange(64, dtype=np.float32).reshape(8, 8)
+    out = np.zeros((4, 16), np.float32)
+    assert lib.gemm(a[::-2], a.T, out=out[:, ::2]).base is out
+    assert np.array_equal(out[:, ::2], a[::-2] @ a.T) and not out[:, 1::2].any()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda lib: lib.gemm(ones(2, 3), ones(4, 2)), "inner sizes are 3 and 4"),
+        (lambda lib: lib.gemm(ones(2, 2, 4), ones(4, 2)), "same batch"),
+        (lambda lib: lib.gemm(ones(4), ones(4, 2)), "2 or 3 axes"),
+        (lambda lib: lib.gemm(ones(0, 4), ones(4, 2)), "a is empty"),
+        (lambda lib: lib.gemm([[1.0]], ones(1, 1)), "a is a list"),
+        (lambda lib: lib.gemm(ones(4, 4, dtype=float), ones(4, 4)), "a is float64"),
+        (lambda lib: lib.gemm(ones(4, 4), ones(4, 4, dtype="float16")), "b is float16"),
+        (lambda lib: lib.gemm(ones(4, 4), ones(4, 4, dtype=">f4")), "b is >f4"),
+        (lambda lib: lib.gemm(ones(4, 4), ones(4, 4), out=ones(2, 8)), r"needs \(4, 4\)"),
+        (lambda lib: lib.gemm(ones(4, 4), ones(4, 4), out=np.broadcast_to(ones(4), (4, 4))), "read-only"),
+        (lambda lib: lib.gemm(ones(4, 4), ones(4, 4), beta=1), "out="),
+        (lambda lib: lib.gemm(ones(4, 4), ones(4, 4), alpha=[2]), "alpha"),
+        (lambda lib: lib.gemm(ones(4, 4), to_device(lib.queue, ones(4, 4))), "for all"),
+        (lambda lib: lib.prepare(Gemm(m=4, n=4, k=4))(ones(4, 4)), r"takes \(a, b, out"),
+        (lambda lib: lib.prepare("gemm"), "is no problem"),
+        (lambda lib: lib.conv(ones(1, 4, 5, 5), ones(2, 3, 1, 1)), "x has 4 channels"),
+        (lambda lib: lib.conv(ones(1, 4, 5, 5), ones(2, 4, 7, 7)), "does not fit"),
+        (lambda lib: lib.conv(ones(1, 4, 5, 5), ones(2, 4, 1, 1), ones(3)), "bias has shape"),
+        (lambda lib: lib.conv(ones(1, 4, 5, 5), ones(2, 4, 1, 1), stride=0), "at least 1"),
+        (lambda lib: lib.conv(ones(1, 4, 5, 5), ones(2, 4, 1, 1), pad="same"), "whole number"),
+    ],
+)
+def test_wrong_call_gets_a_clear_error(lib, call, message):
+    with pytest.raises(InputError, match=message):
+        call(lib)

@@ -1,0 +1,106 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from made_results import LARGE, SMALL, SPECIAL
+
+import kernelpipe
+from kernelpipe import Gemm, InputError
+from kernelpipe.runtime import library
+
+A, B = np.arange(24, dtype=np.float32).reshape(3, 8), np.arange(40, dtype=np.float32).reshape(8, 5)
+
+
+def edit(folder, change):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    change(manifest)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+
+
+def test_explain_gives_the_measured_best_then_a_prediction_then_the_fallback(lib, made):
+    ids = made[1]
+    for problem, name in (SMALL, "narrow"), (LARGE, "wide"), (SPECIAL, "special"):
+        assert (lib.explain(problem).variant, lib.explain(problem).basis) == (ids[name], "measured")
+    assert "300.0 µs" in str(lib.explain(LARGE))
+    unseen = lib.explain(LARGE.replace(m=44))
+    assert (unseen.variant, unseen.basis) == (ids["wide"], "predicted")
+    odd = lib.explain({"op": "gemm", "m": 3, "n": 3, "k": 3})
+    assert odd.basis == "fallback" and odd.rejected == dict.fromkeys(
+        [ids["narrow"], ids["wide"]], "does not apply"
+    )
+
+
+def test_variant_that_failed_on_a_tuned_problem_never_runs_it(folder, made):
+    edit(folder, lambda m: m["problems"][SMALL.id].update(seconds={}, failed=[made[1]["narrow"]]))
+    assert kernelpipe.load(folder).explain(SMALL).variant == made[1]["wide"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_stored_binary_runs_without_its_source_being_compiled(folder):
+    for source in (folder / "sources").iterdir():
+        source.write_text("#error compiled")
+    assert np.array_equal(kernelpipe.load(folder).gemm(A, B), A @ B)
+
+
+def test_damaged_binary_is_built_again(folder, made):
+    (folder / "binaries" / f"{made[1]['narrow']}.bin").write_bytes(b"poclbin")
+    with pytest.warns(UserWarning, match="damaged"):
+        assert np.array_equal(kernelpipe.load(folder).gemm(A, B), A @ B)
+
+
+def test_foreign_library_warns_builds_from_source_and_skips_what_does_not_build(folder, made):
+    edit(folder, lambda manifest: manifest["device"].update(driver="0.1", name="another"))
+    (folder / "sources" / f"{made[1]['narrow']}.cl").write_text("#error not here")
+    with pytest.warns(UserWarning, match="foreign"):
+        lib = kernelpipe.load(folder)
+    with pytest.warns(UserWarning, match="not here"):
+        assert np.array_equal(lib.gemm(A, B), A @ B)
+    assert lib.explain(SMALL).variant == made[1]["wide"]
+    assert made[1]["special"] in lib.explain(SPECIAL).rejected
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda f: (f / "manifest.json").unlink(), "is no library"),
+        (lambda f: (f / "manifest.json").write_text('{"format": 1, "vari'), "damaged"),
+        (lambda f: (f / "manifest.json").write_text("[" * 100_000), "damaged"),
+        (lambda f: edit(f, lambda m: m.update(format=99)), "Upgrade"),
+        (lambda f: edit(f, lambda m: m["variants"][0]["model"]["pulls"].pop()), "variants.0.model"),
+        (lambda f: edit(f, lambda m: m["variants"][0].update(solver="../x")), "variants.0.solver"),
+        (lambda f: next((f / "sources").iterdir()).unlink(), "is missing"),
+    ],
+)
+def test_damaged_library_is_refused(folder, damage, message):
+    damage(folder)
+    with pytest.raises(InputError, match=message):
+        kernelpipe.load(folder)
+
+
+def test_problem_beyond_the_device_is_refused(lib):
+    with pytest.raises(InputError, match="largest buffer"):
+        lib.prepare(Gemm(m=2**20, n=2**20, k=4))
+
+
+def test_invoker_cache_is_bounded_and_an_evicted_invoker_still_runs(made, monkeypatch):
+    monkeypatch.setattr(library, "CACHED_INVOKERS", 4)
+    lib = kernelpipe.load(made[0])
+    first = lib.prepare(SMALL)
+    assert lib.prepare(SMALL) is first
+    for alpha in range(2, 8):
+        assert np.array_equal(lib.gemm(A, B, alpha=alpha), alpha * A @ B)
+    assert lib.prepare(SMALL) is not first
+    assert np.array_equal(first(A, B), A @ B)
+
+
+def test_calling_a_library_imports_nothing_of_the_pipeline(made):
+    code = """if True:
+        import sys, numpy, kernelpipe
+        assert "pyopencl" not in sys.modules
+        a = numpy.ones((4, 4), "float32")
+        assert kernelpipe.load(sys.argv[1]).gemm(a, a)[0, 0] == 4
+        assert not {"snakemake", "pandas", "pyarrow", "scipy"} & set(sys.modules)
+    """
+    subprocess.run([sys.executable, "-c", code, made[0]], check=True, cwd=kernelpipe.files.PACKAGE.parent)
