@@ -8,13 +8,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernelpipe.errors import InputError, suggest
-from kernelpipe.formats import benchdnn, boda, csv_table, miopen
+from kernelpipe.formats import benchdnn, boda, csv_table, miopen, wisdom
 from kernelpipe.formats.builtin import BUILT_IN
-from kernelpipe.formats.common import DTYPE_NAMES, Entry, File, Item, Unsupported, checked_weight, excerpt
+from kernelpipe.formats.common import (
+    DTYPE_NAMES,
+    Entry,
+    File,
+    Item,
+    Unsupported,
+    checked_weight,
+    excerpt,
+    reader_of,
+)
 from kernelpipe.ops import Conv, Problem, problem_from
 
 # Each has TITLE, `recognises(file)` and `read(file)`. The first that recognises a file reads it.
-FORMATS = (csv_table, miopen, boda, benchdnn)
+FORMATS = (csv_table, miopen, wisdom, boda, benchdnn)
 MOST_ENTRIES = 100_000
 _KEYS = ("workload", "batch", "dtype", "weight")
 
@@ -116,18 +125,12 @@ def _find(source: str, folders: Iterable[Path]) -> Path | None:
 def _read(file: File) -> list[Entry]:
     entries: list[Entry] = []
     try:
-        reader = next((module for module in FORMATS if module.recognises(file)), None)
-        for entry in reader.read(file) if reader else ():
+        for entry in reader_of(file, FORMATS).read(file):
             entries.append(entry)
             if len(entries) > MOST_ENTRIES:
                 raise InputError(f"{file.path} has more than the limit of {MOST_ENTRIES} ops. Split it.")
     except OSError as error:
         raise InputError(f"cannot read {error.filename or file.path}: {error.strerror}.") from None
-    first = next((found for found in file.lines() if found[1][0] != "#"), None) if not reader else None
-    if first:
-        with file.at(first[0]):
-            titles = "; ".join(module.TITLE for module in FORMATS)
-            raise InputError(f"{excerpt(first[1])} starts no known format. A workload is one of: {titles}.")
     if not entries:
         raise InputError(f"{file.path} lists no ops. Add some, or take it out of the workloads.")
     return entries

@@ -1,4 +1,4 @@
-"""Boda's op lists: one op a line, as nested `(name=value,...)` lists, in either dialect."""
+"""Boda's op lists: one op a line, in either dialect."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -6,78 +6,10 @@ from typing import Any, NamedTuple
 
 from kernelpipe.errors import InputError
 from kernelpipe.formats.common import Entry, File, Item, NotSupported, dtype_of, excerpt, whole
-from kernelpipe.ops import Conv, Gemm, Problem
+from kernelpipe.formats.nested import Tree, parse, unparse, value_of
+from kernelpipe.ops import Conv, Gemm, Problem, problem_from
 
 TITLE = "a Boda op list"
-DEEPEST = 16
-
-Tree = dict[str, Any]  # a value is text or a Tree
-
-_NAME = re.compile(r"\s*([^(),\\=]*)")
-_SPACE = re.compile(r"\s*")
-_LEAF_PART = re.compile(r"\\.|[(),]|[^(),\\]+", re.DOTALL)
-
-
-def parse(text: str) -> Tree:
-    """Read one list. An error quotes the text at the spot."""
-    tree, end = _list(text, _skip(text, 0), 1)
-    if text[end:].strip():
-        raise _error(text, end, "there is text after the last ')'")
-    return tree
-
-
-def unparse(tree: Tree) -> str:
-    pairs = (
-        f"{name}="
-        + (unparse(value) if isinstance(value, dict) else re.sub(r"([(),\\])", r"\\\1", str(value)))
-        for name, value in tree.items()
-    )
-    return f"({','.join(pairs)})"
-
-
-def _skip(text: str, at: int) -> int:
-    return _SPACE.match(text, at).end()  # type: ignore[union-attr]
-
-
-def _error(text: str, at: int, what: str) -> InputError:
-    before = text[max(at - 40, 0) : at]
-    return InputError(f"{what}, at column {at + 1}:\n  {before}{text[at : at + 30]}\n  {' ' * len(before)}^")
-
-
-def _list(text: str, at: int, depth: int) -> tuple[Tree, int]:
-    if depth > DEEPEST:
-        raise _error(text, at, f"the lists nest deeper than the limit of {DEEPEST}")
-    if not text.startswith("(", at):
-        raise _error(text, at, "expected '('")
-    tree: Tree = {}
-    at = _skip(text, at + 1)
-    while not text.startswith(")", at):
-        found = _NAME.match(text, at)
-        assert found
-        name, at = found[1].strip(), found.end()
-        if not name:
-            raise _error(text, at, "expected a name" if text[at:] else "a ')' is missing")
-        if not text.startswith("=", at):
-            raise _error(text, at, f"expected '=' after {excerpt(name)}")
-        if name in tree:
-            raise _error(text, found.start(1), f"{excerpt(name)} is given twice")
-        at = _skip(text, at + 1)
-        tree[name], at = _list(text, at, depth + 1) if text.startswith("(", at) else _leaf(text, at)
-        at = _skip(text, at)
-        if text.startswith(",", at):
-            at = _skip(text, at + 1)
-        elif not text.startswith(")", at):
-            raise _error(text, at, "expected ',' or ')'" if text[at:] else "a ')' is missing")
-    return tree, at + 1
-
-
-def _leaf(text: str, at: int) -> tuple[str, int]:
-    parts, depth = [], 0
-    while (found := _LEAF_PART.match(text, at)) and (depth or found[0] not in ",)"):
-        depth += (found[0] == "(") - (found[0] == ")")
-        parts.append(found[0].removeprefix("\\"))
-        at = found.end()
-    return "".join(parts).strip(), at
 
 
 class Op(NamedTuple):
@@ -166,8 +98,16 @@ def _convolution(op: Op) -> Problem:
     return conv
 
 
+def _ours(op: Op) -> Problem:
+    return problem_from({key: value_of(str(text)) for key, text in op.values.items() if key != "type"})
+
+
 # By Boda's type, in lower case.
-BUILDERS: dict[str, Callable[[Op], Problem]] = {"sgemm": _sgemm, "convolution": _convolution}
+BUILDERS: dict[str, Callable[[Op], Problem]] = {
+    "sgemm": _sgemm,
+    "convolution": _convolution,
+    "kernelpipe": _ours,
+}
 _BACKWARD = ("bck", "spreading", "zeroifnonpos")
 
 
@@ -179,6 +119,43 @@ def problem_of(line: str) -> Problem:
     if op.kind.lower() not in BUILDERS:
         raise NotSupported(op.kind)
     return BUILDERS[op.kind.lower()](op)
+
+
+def tree_of(problem: Problem) -> Tree:
+    """Return a problem as Boda's op, or under the type `kernelpipe` if Boda has none that means the same."""
+    ours = {"str_vals": {"type": "kernelpipe", **problem.spec()}}
+    typed = {"float32": {}, "float16": {"tn": "half"}}.get(problem.dtype, {})
+
+    def tensor(**dims: int) -> Tree:
+        return {**typed, "dims": dims}
+
+    def geometry(y: int, x: int) -> Tree:
+        return {"tn": "none", "dims": {"y": y, "x": x}}
+
+    if isinstance(p := problem, Gemm):
+        kind, arrays = (
+            "sgemm",
+            {"a": tensor(K=p.k, M=p.m), "b": tensor(K=p.k, N=p.n), "c": tensor(M=p.m, N=p.n)},
+        )
+    elif isinstance(p, Conv):
+        kind = "Convolution"
+        arrays = {
+            "biases": tensor(out_chan=p.k),
+            "filts": tensor(out_chan=p.k, in_chan=p.c, y=p.r, x=p.s),
+            "in": tensor(img=p.n, chan=p.c, y=p.h, x=p.w),
+            "in_pad": geometry(p.pad_top, p.pad_left),
+            "kern_sz": geometry(p.r, p.s),
+            "out": tensor(img=p.n, chan=p.k, y=p.out_h, x=p.out_w),
+            "out_chans": {"tn": "uint32_t", "v": p.k},
+            "stride": geometry(p.stride_h, p.stride_w),
+        }
+    else:
+        return ours
+    theirs = {"str_vals": {"type": kind}, "nda_vals": arrays}
+    try:
+        return theirs if problem_of(unparse(theirs)) == problem else ours
+    except InputError:  # the output's size depends on something that Boda cannot say
+        return ours
 
 
 def recognises(file: File) -> bool:

@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from kernelpipe.errors import InputError
@@ -52,6 +53,7 @@ class File:
     """A user's file. It is read only when a format asks for its text."""
 
     path: Path
+    label: str = ""  # names a variant or a problem that the file does not name
 
     @cached_property
     def text(self) -> str:
@@ -90,6 +92,19 @@ class File:
     def unsupported(self, line: int, cause: NotSupported, weight: float = 1.0) -> Unsupported:
         # The folder stays out, since the place goes into reports that are published.
         return Unsupported(f"{self.path.name}, line {line}", cause.op, cause.reason, weight)
+
+
+def reader_of(file: File, formats: Sequence[ModuleType]) -> ModuleType:
+    """Return the first format that recognises a file."""
+    for module in formats:
+        if module.recognises(file):
+            return module
+    for line, text in file.lines():
+        if not text.startswith("#"):
+            with file.at(line):
+                titles = "; ".join(module.TITLE for module in formats)
+                raise InputError(f"{excerpt(text)} starts no known format. Give one of: {titles}.")
+    raise InputError(f"{file.path} is empty, or has only comments. Fill it, or leave it out.")
 
 
 def excerpt(text: object) -> str:

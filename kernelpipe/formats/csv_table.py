@@ -132,8 +132,10 @@ def _item(cells: dict[str, str], weight: float, separator: str) -> Item:
 
 
 def _rows(file: File, first: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    lines = itertools.islice(io.StringIO(file.text), first - 1, None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    # A strict reader refuses a quote that is left open, but also spaces after one that is closed.
+    text = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', file.text, flags=re.MULTILINE)
+    lines = itertools.islice(io.StringIO(text), first - 1, None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = first
     try:
         for row in reader:
@@ -159,7 +161,12 @@ def read(file: File) -> Iterator[Entry]:
         for at, name in enumerate(columns):
             if used.get(name, at) != at:
                 raise InputError(f"there are two columns named {excerpt(name)}. Remove one.")
-    width = max(used.values(), default=0) + 1
+    # DeepBench's columns have no defaults, and a row without a_t and b_t would be read as row-major.
+    required = (
+        [name for name in used if name in _RENAMED]
+        if used.keys() & {"a_t", "filter_h"} and "op" not in used
+        else []
+    )
     for line, row in rows:
         remark = row and row[0].startswith("#") and (columns[0] != "name" or not any(row[1:]))
         if not any(row) or remark or list(map(_column, row)) == columns:
@@ -172,9 +179,9 @@ def read(file: File) -> Iterator[Entry]:
                     raise InputError(
                         "the row has a cell with no column name. Quote any cell that holds the separator."
                     )
-                if len(row) < width and ("a_t" in used or "filter_h" in used):
-                    raise InputError(f"the row has {len(row)} cells, but the header has {len(columns)}.")
                 cells = {name: row[at] for name, at in used.items() if at < len(row) and row[at]}
+                if empty := [name for name in required if name not in cells]:
+                    raise InputError(f"{empty[0]} is empty. Fill it in.")
                 weight = checked_weight(_value("weight", cells.pop("weight", "1"), float, separator))
                 yield _item(cells, weight, separator)
         except NotSupported as cause:

@@ -1,0 +1,65 @@
+import pytest
+
+from kernelpipe.errors import InputError
+
+CONV = "./bin/MIOpenDriver conv -n 2 -c 4 -H 8 -W 9 -k 6 -y 3 -x 5 -F 1"
+BASE = {"op": "conv", "n": 2, "c": 4, "h": 8, "w": 9, "k": 6, "r": 3, "s": 5}
+
+
+@pytest.mark.parametrize(
+    ("flags", "changes"),
+    [
+        ("-t 1 -V 0 --in_d 1 --conv_stride_d 0 --trans_output_pad_h 0 2>&1 | tee log", {}),
+        ("-p 1 -u 2 -j 2 -g 2", {"pad_top": 1, "pad_bottom": 1, "stride_h": 2, "dilation_w": 2, "groups": 2}),
+        ("--pad_w 2 \\\n  --conv_stride_w 3", {"pad_left": 2, "pad_right": 2, "stride_w": 3}),
+        ("-z same", {"pad_top": 1, "pad_bottom": 1, "pad_left": 2, "pad_right": 2}),
+        ("-p 1 -z valid -b 1", {"bias": True}),
+        ("-I NHWC -f NHWC --out_layout NHWC", {"layout": "nhwc"}),
+    ],
+)
+def test_convolution_flags(spec, flags, changes):
+    assert spec(f"{CONV} {flags}") == BASE | changes
+
+
+def test_a_column_major_gemm_keeps_its_memory_layout(spec):
+    command = "MIOpenDriver gemmfp16 -m 2 -n 3 -k 4 -u 1 -b 5 -A -0.5"
+    common = {"op": "gemm", "dtype": "float16", "k": 4, "batch": 5, "alpha": -0.5}
+    assert spec(command) == common | {"m": 2, "n": 3, "trans_a": True}
+    assert spec(f"{command} -C 1") == common | {"m": 3, "n": 2, "trans_b": True}
+
+
+def test_repeats_become_weights_and_other_lines_are_skipped(read):
+    logged = f"12:00 MIOpen(HIP): Command [LogCmdConvolution] {CONV}\nMIOpenDriver finished, loss 0.3\n"
+    (item,) = read(logged * 3 + f"     10 {CONV}\n# {CONV}").items
+    assert item.weight == 13
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(
+            f"{CONV} {flags}"
+            for flags in ("-F 2", "-F 4", "-m trans", "--spatial_dim 3", "-I NHWC", "--new 1")
+        ),
+        CONV.replace("conv", "convint8"),
+        "MIOpenDriver bnormfp16 -n 1",
+    ],
+)
+def test_other_computations_are_never_read_as_forward_ones(read, line):
+    workload = read(f"{line}\n{line}")
+    assert not workload.items
+    assert [entry.weight for entry in workload.unsupported] == [2]
+
+
+def test_all_passes_give_the_forward_one_and_list_the_rest(read):
+    workload = read(CONV.removesuffix(" -F 1"))
+    assert (len(workload.items), len(workload.unsupported)) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [("-p", "cut short"), ("-p -q 1", "no value"), ("-n x", "a number"), ("-y 9", "not fit")],
+)
+def test_a_bad_command_is_refused_with_its_line(read, flags, message):
+    with pytest.raises(InputError, match=f"line 2: .*{message}"):
+        read(f"{CONV}\n{CONV} {flags}")
