@@ -135,7 +135,7 @@ def test_planner_files_are_variants_even_if_they_share_a_name(load):
         ("unknown device", "conv-n2-c1-h1-w1-k1-r1-s1", "c"): 5e-9,
     }
     assert read_table(results / "xehpc" / "selection.parquet")[0]["variant"] == "b-log"
-    assert len(read_table(results / "unsupported.parquet")) == 2
+    assert sum(row["weight"] for row in read_table(results / "unsupported.parquet")) == 2
 
 
 def test_t4_results_that_were_wrong_have_no_time(load):

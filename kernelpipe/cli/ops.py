@@ -16,7 +16,8 @@ def command(
     options = {key: value for key, value in {"batch": batch, "dtype": dtype}.items() if value is not None}
     read = [read_workload({"workload": name, **options}) for name in workloads]
     rows, unsupported = ops_rows(read), unsupported_rows(read)
-    sys.stdout.write(csv_table.write(rows, ("problem", "op", "name", "weight", "flops", "bytes", "spec")))
+    text = csv_table.write(rows, ("problem", "op", "name", "weight", "flops", "bytes", "spec"))
+    typer.echo(text.encode(), nl=False)  # UTF-8 in any locale, so that it reads back
     for row in unsupported:
         print(f"{row['place']}: unsupported {row['op']}: {row['reason']}", file=sys.stderr)
     for found, things in (rows, "problem"), (unsupported, "unsupported op"):

@@ -59,8 +59,8 @@ def _op(tree: Tree) -> Op:
             raise InputError(f"an op has no {excerpt(key)}. It has type, str_vals, nda_vals or dims_vals.")
     values, arrays, shapes = (_branch(tree, key) for key in ("str_vals", "nda_vals", "dims_vals"))
     kind = tree.get("type", values.get("type"))
-    if not kind or not isinstance(kind, str):
-        raise InputError("the op has no type. Add one, as in (type=sgemm,...).")
+    if not isinstance(kind, str) or not kind.isidentifier():
+        raise InputError("the op needs a type that is one word, as in (type=sgemm,...).")
     dims = {name: _branch(shapes, name) for name in shapes}
     types = {name: shape.pop("__tn__", "float") for name, shape in dims.items()}
     for name in arrays:

@@ -67,7 +67,7 @@ class File:
                 )
         if "\0" in text:
             with self.at(text.count("\n", 0, text.index("\0")) + 1):
-                raise InputError("this is not UTF-8 text. Save the file as UTF-8.")
+                raise InputError("this is not UTF-8 text: it has a null. Save the file as UTF-8.")
         return text
 
     def lines(self) -> Iterator[tuple[int, str]]:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from kernelpipe.errors import InputError
+from kernelpipe.errors import InputError, suggest
 from kernelpipe.formats.common import (
     DTYPE_NAMES,
     Entry,
@@ -29,7 +29,9 @@ TITLE = "CSV with a header"
 HEADER_WITHIN = 50  # lines that are not blank
 
 # Columns that follow from the others or are remarks. So is any whose name starts with '#'.
-_IGNORED = {"problem", "flops", "bytes", "spec", "set", "id", "note", "notes", "comment", "comments"}
+_IGNORED = re.compile(
+    r"(#.*|problem|flops|bytes|spec|set|id|network|model|description|(note|comment|remark)s?)?"
+)
 _RENAMED = {
     "filter_h": ("r",),
     "filter_w": ("s",),
@@ -106,22 +108,29 @@ def _op(cells: dict[str, str]) -> str:
     slips = [
         name for name in difflib.get_close_matches(op[:40], OPS, cutoff=0.75) if abs(len(name) - len(op)) < 2
     ]
-    if op not in OPS and not slips:
+    if op not in OPS and not slips and re.fullmatch(r"[\w -]+", op, re.ASCII):
         raise NotSupported(op)
+    if op not in OPS:
+        raise InputError(f"{excerpt(op)} is no op. {suggest(op[:40], OPS)}")
     return op
 
 
 def _item(cells: dict[str, str], weight: float, separator: str) -> Item:
     name = cells.pop("name", "")
     op = _op(cells)
-    kinds = {field.name: field.type for field in dataclasses.fields(OPS[op])} if op in OPS else {}
+    kinds: dict[str, Any] = dict.fromkeys(OPS[op].aliases)
+    kinds |= {field.name: field.type for field in dataclasses.fields(OPS[op])}
     fields = {}
     for column, text in cells.items():
         for key in _RENAMED.get(column, (column,)):
             if key in fields:
                 raise InputError(f"two columns give {key}. Remove one.")
-            known = key in kinds or (op in OPS and key in OPS[op].aliases)
-            fields[key] = _value(column, text, kinds.get(key), separator) if known else text
+            if key not in kinds:
+                raise InputError(
+                    f"{op} has no field {excerpt(column)}. {suggest(column, [*kinds, 'name', 'weight'])} "
+                    "To have a column ignored, put '#' before its name."
+                )
+            fields[key] = _value(column, text, kinds[key], separator)
     problem = problem_from({"op": op} | fields)
     if "a_t" in cells or "b_t" in cells:
         problem = problem_from(row_major(problem.spec()))
@@ -156,7 +165,7 @@ def read(file: File) -> Iterator[Entry]:
     first, separator = header
     rows = _rows(file, first, separator)
     columns = [_column(cell) for cell in next(rows)[1]]
-    used = {name: at for at, name in enumerate(columns) if name and name[0] != "#" and name not in _IGNORED}
+    used = {name: at for at, name in enumerate(columns) if not _IGNORED.fullmatch(name)}
     with file.at(first):
         for at, name in enumerate(columns):
             if used.get(name, at) != at:
@@ -169,7 +178,8 @@ def read(file: File) -> Iterator[Entry]:
     )
     for line, row in rows:
         remark = row and row[0].startswith("#") and (columns[0] != "name" or not any(row[1:]))
-        if not any(row) or remark or list(map(_column, row)) == columns:
+        total = row and row[0].lower().rstrip(":") in ("total", "totals")
+        if not any(row) or remark or total or list(map(_column, row)) == columns:
             continue
         weight = 1.0
         try:

@@ -16,6 +16,7 @@ CLEAN = "op,name,weight,m,n,k,trans_a,alpha\ngemm,x,1.5,4,5,6,true,0.25\n"
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("\n", ",,\n"),
         CLEAN + CLEAN.splitlines()[0],
+        CLEAN + "Total,,1.5,4,5,6,,\n",
         ',"name",weight,m,n,k,trans_a,alpha,notes\n0,"x",1.5,4.0,5,6,1,2.5e-1,"a, b"\n# done\n',
     ],
 )
