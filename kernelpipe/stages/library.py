@@ -72,12 +72,9 @@ def _fallbacks(job: Job, qualification: list[Row]) -> dict[str, Variant]:
     wrong = {row["variant"]: row["reason"] for row in qualification if not row["qualified"]}
     found = {}
     for folder in filter(None, map(fallback_solver, list(OPS))):
-        solver = load_solver(folder, job.device)
-        if job.solvers.get(solver.name, solver).folder != folder:
-            solver.name += "_builtin"  # a user's solver has its name
-        variant = Variant(solver, {})
+        variant = Variant(load_solver(folder, job.device), {})
         if variant.id in wrong:
-            job.say(f"the library has no fallback for {solver.op}: {wrong[variant.id]}")
+            job.say(f"the library has no fallback for {variant.solver.op}: {wrong[variant.id]}")
         else:
             found[variant.id] = variant
     return found

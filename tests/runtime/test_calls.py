@@ -24,8 +24,7 @@ def fetched(result, on_device):
 @pytest.mark.parametrize("on_device", [False, True])
 def test_gemm_matches_float64_on_unseen_problems(lib, on_device):
     rng = np.random.default_rng(0)
-    # pyopencl cannot copy bfloat16 arrays.
-    dtypes = ["float32"] * 4 + ["float16", "float16" if on_device else "bfloat16"]
+    dtypes = ["float32"] * 4 + ["float16", "bfloat16"]
     for _ in range(60):
         m, n, k = (int(size) for size in rng.integers(1, 14, 3))
         options = {"trans_a": rng.random() < 0.2, "trans_b": rng.random() < 0.2}

@@ -1,0 +1,121 @@
+"""The host's time for a call of a library, beside a bare pyopencl enqueue of the same launches.
+
+    python benchmarks/host_cost.py results/DEVICE/library
+
+No figure holds compilation: the variant has been loaded and launched before. None holds kernel time: the
+clock stops when the last call returns, and the queue is drained after that. On a CPU device the kernels are
+held back meanwhile, since they would take the caller's core. A figure is the median over interleaved rounds
+of the mean of 100 calls. A first call is the median over problems that the library had not met.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import to_device
+
+import kernelpipe
+from kernelpipe import Conv, Gemm, Problem
+from kernelpipe.opencl.devices import open_queue
+
+CALLS, ROUNDS, FIRST_CALLS = 100, 31, 9
+# Small, so that no queue fills. A long reduction makes a solver that can split it use several launches.
+PROBLEMS = [Gemm(m=64, n=64, k=64), Gemm(m=32, n=32, k=4096), Conv(n=1, c=16, h=14, w=14, k=16, r=3, s=3)]
+
+
+def host_microseconds(lib: Any, call: Callable[[], object], count: int) -> float:
+    gate = cl.UserEvent(lib.queue.context) if lib.device.kind == "cpu" else None
+    if gate:
+        cl.enqueue_barrier(lib.queue, wait_for=[gate])
+    try:
+        started = time.perf_counter()
+        for _ in range(count):
+            call()
+        return (time.perf_counter() - started) / count * 1e6
+    finally:
+        if gate:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+        lib.queue.finish()
+
+
+def arrays_of(lib: Any, problem: Problem) -> list[Any]:
+    tensors = [tensor for tensor in problem.tensors().values() if tensor.role != "zeros"]
+    return [to_device(lib.queue, np.ones(tensor.shape, np.float32)) for tensor in tensors]
+
+
+def first_call(lib: Any, problem: Problem) -> float:
+    times, call = [], getattr(lib, problem.op)
+    for step in range(1, FIRST_CALLS + 1):
+        unmet = problem.replace(k=problem.k + 16 * step)
+        a, b, out = arrays_of(lib, unmet)
+        # This loads and launches the variant. Then the invoker is dropped, and the program kept.
+        call(a, b, out=out).finish()
+        lib._invokers.clear()
+        started = time.perf_counter()
+        call(a, b, out=out)
+        times.append((time.perf_counter() - started) * 1e6)
+        lib.queue.finish()
+    return statistics.median(times)
+
+
+def measure(lib: Any, problem: Problem) -> tuple[int, dict[str, float]]:
+    (a, b, out), (a2, b2, out2) = arrays_of(lib, problem), arrays_of(lib, problem)
+    invoker, call, queue = lib.prepare(problem), getattr(lib, problem.op), lib.queue
+    steps, enqueue = invoker._bound.steps, cl.enqueue_nd_range_kernel
+    kernel, global_size, local_size = steps[0]
+
+    def several() -> None:
+        for kernel, global_size, local_size in steps:
+            enqueue(queue, kernel, global_size, local_size)
+
+    def alternate() -> None:
+        call(a2, b2, out=out2)
+        call(a, b, out=out)
+
+    # Each with the number of calls that it makes.
+    ways: dict[str, tuple[Callable[[], object], int]] = {
+        "bare enqueue": (
+            several if steps[1:] else lambda: enqueue(queue, kernel, global_size, local_size),
+            1,
+        ),
+        "prepared invoker": (lambda: invoker(a, b, out=out), 1),
+        "call with out=": (lambda: call(a, b, out=out), 1),
+        "the same, other arrays each time": (alternate, 2),
+        "call that allocates its result": (lambda: call(a, b), 1),
+    }
+    means: dict[str, list[float]] = {name: [] for name in ways}
+    for _ in range(ROUNDS):
+        for name, (way, calls) in ways.items():
+            invoker(a, b, out=out).finish()
+            means[name].append(host_microseconds(lib, way, CALLS // calls) / calls)
+    return len(steps), {name: statistics.median(values) for name, values in means.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("library", type=Path)
+    parser.add_argument("--profiling", action="store_true", help="use a queue with profiling on")
+    arguments = parser.parse_args()
+    lib = kernelpipe.load(arguments.library)
+    if arguments.profiling:
+        lib = kernelpipe.load(arguments.library, open_queue(lib.device, profiling=True))
+    print(f"{lib.device.name}, profiling {'on' if arguments.profiling else 'off'}; host µs")
+    for problem in PROBLEMS:
+        launches, costs = measure(lib, problem)
+        print(f"\n{problem.id}: {lib.explain(problem).variant}, launches: {launches}")
+        print(f"  {'':34}{'a call':>9}{'over bare':>11}{'a launch':>10}")
+        for name, cost in costs.items():
+            over = cost - costs["bare enqueue"]
+            print(f"  {name:34}{cost:9.2f}{over:11.2f}{over / launches:10.2f}")
+        print(f"  {'first call':34}{first_call(lib, problem):9.0f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
