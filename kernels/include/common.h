@@ -10,3 +10,15 @@ INLINE int peel(long *index, int extent) {
   *index /= extent;
   return coordinate;
 }
+
+// A specialised variant defines SHAPE, its problem's sizes, and may define ONLY, the kernel that it needs.
+#ifdef SHAPE
+#define SPECIALIZE(type, shape) shape = (type){SHAPE}
+#else
+#define SPECIALIZE(type, shape)
+#endif
+#ifdef ONLY
+#define NEEDED(number) (ONLY == (number))
+#else
+#define NEEDED(number) 1
+#endif

@@ -1,0 +1,75 @@
+"""Convolution as an implicit GEMM. A 1×1 filter reads the input as the matrix that it already is."""
+
+from typing import Any
+
+from kernelpipe import Conv, Launch
+from kernelpipe.solver import Params
+
+from .splitting import join_launch, partial_scratch
+from .tiling import TiledSolver, Tiling, points
+
+KERNELS = ("conv_pointwise", "conv_strided", "conv_gathered")
+
+
+class ConvTiled(TiledSolver):
+    op = "conv"
+    guesses = points(
+        (64, 128, 16, 8, 8, 1, 168),
+        (32, 32, 64, 4, 4, 4, 128),
+        (128, 128, 16, 16, 8, 1, 255),
+        (64, 64, 16, 8, 4, 1, 128),
+        (128, 64, 16, 8, 8, 1, 168),
+        (32, 64, 32, 4, 4, 2, 128),
+        (128, 128, 8, 8, 8, 1, 128),
+        (16, 32, 64, 4, 4, 8, 128),
+        (32, 128, 16, 8, 4, 1, 128),
+        (64, 64, 32, 8, 4, 2, 128),
+        (64, 256, 8, 16, 8, 1, 255),
+        (128, 128, 8, 16, 8, 1, 255),
+        (64, 32, 32, 4, 4, 2, 128),
+        (64, 128, 8, 8, 8, 1, 128),
+        (64, 64, 32, 8, 8, 2, 168),
+        (32, 256, 8, 8, 8, 1, 168),
+        (16, 64, 32, 4, 4, 4, 128),
+        (128, 32, 32, 8, 4, 2, 128),
+        (128, 64, 8, 8, 8, 1, 128),
+        (16, 128, 16, 4, 4, 1, 128),
+    )
+
+    def applies(self, params: Params, problem: Conv) -> bool:
+        p = problem
+        steps, padded_rows = p.extents[3], p.pad_top + p.h + max(p.pad_bottom, 0)
+        return (
+            p.r + p.s <= 31  # a bit for each filter row and column
+            and (steps + params["TILE_K"]) * p.r * p.s < 2**31  # for `divide`
+            and (p.n * p.c * p.h + padded_rows) * p.w + p.pad_left + abs(p.pad_right) < 2**31
+            and (p.groups == 1 or p.k // p.groups >= 4)  # with fewer, nearly all of a tile is waste
+        )
+
+    def launches(self, params: Params, problem: Conv) -> list[Launch]:
+        p, (splits, chunk) = problem, self.split(params, problem.extents)
+        args = ("x", "w", "bias", "y" if splits == 1 else "partial", p.shape, chunk)
+        launches = [Tiling.of(params).launch(KERNELS[_mode(p)], p.extents, splits, args)]
+        if splits > 1:
+            plane = p.out_h * p.out_w
+            launches.append(
+                join_launch("conv_join", "y", p.n * p.k * plane, splits, ("bias", p.k, plane, p.relu))
+            )
+        return launches
+
+    def scratch(self, params: Params, problem: Conv) -> dict[str, int]:
+        return partial_scratch(problem.tensors()["y"].size, self.split(params, problem.extents)[0])
+
+    def constants(self, params: Params, problem: Conv) -> dict[str, Any]:
+        return {
+            "SHAPE": problem.shape,
+            "CHUNK": self.split(params, problem.extents)[1],
+            "ONLY": _mode(problem),
+        }
+
+
+def _mode(p: Conv) -> int:
+    if (p.r, p.s) != (1, 1):
+        return 2
+    same = (p.out_h, p.out_w, p.stride_h, p.stride_w, p.pad_top, p.pad_left) == (p.h, p.w, 1, 1, 0, 0)
+    return 0 if same and p.h * p.w % 4 == 0 else 1

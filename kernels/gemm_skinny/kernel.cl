@@ -1,0 +1,49 @@
+// GEMV, and GEMM with few rows or few columns. The operand with the long side is the wide matrix of skinny.h.
+#include "gemm_join.h"
+#include "skinny.h"
+
+kernel GROUP_OF(ITEMS) void skinny_dots(global const float *restrict wide, global const float *restrict narrow,
+                                        global float *restrict c, Skinny p, float alpha, float beta) {
+  local float memory[DOTS_FLOATS];
+  SPECIALIZE(Skinny, p);
+  float sum;
+  const int at = line_dots(&sum, wide, narrow, p, memory);
+  if (at >= 0) update(c + at, 1, alpha * sum, beta);
+}
+
+// Where a step's lines are neighbours. A work-group owns 4·LANES lines. Each of its items owns four of them,
+// and every WAYS-th step.
+#define LANES (4 * LINES)
+#define WAYS (ITEMS / LANES)
+kernel GROUP_OF(ITEMS) void skinny_sums(global const float *restrict wide, global const float *restrict narrow,
+                                        global float *restrict c, Skinny p, float alpha, float beta) {
+  local float4 memory[VECTORS][ITEMS];
+  SPECIALIZE(Skinny, p);
+  const Share share = share_of(p, 4 * LANES);
+  const int item = get_local_id(0), line = share.line + item % LANES * 4;
+  int vector_at[VECTORS];
+  float4 sums[VECTORS];
+  UNROLL for (int v = 0; v < VECTORS; v++) {
+    vector_at[v] = share.narrow + min(share.vector + v, p.vectors - 1) * p.vector_apart;
+    sums[v] = 0;
+  }
+#define SUM_STEPS(read)                                                                                     \
+  _Pragma("unroll 8") for (int step = share.first + item / LANES; step < share.last; step += WAYS) {        \
+    global const float *from = wide + share.wide + step * p.lines + line;                                   \
+    const float4 four = read;                                                                               \
+    UNROLL for (int v = 0; v < VECTORS; v++)                                                                \
+      sums[v] = fma((float4)narrow[vector_at[v] + step * p.step_apart], four, sums[v]);                     \
+  }
+  if (p.lines % 4 != 0) SUM_STEPS(read_some(from, p.lines - line))
+  else if (line < p.lines) SUM_STEPS(*(global const float4 *)from)
+
+  UNROLL for (int v = 0; v < VECTORS; v++) memory[v][item] = sums[v];
+  barrier(CLK_LOCAL_MEM_FENCE);
+  for (int at = item; at < VECTORS * 4 * LANES; at += ITEMS) {
+    const int v = at / (4 * LANES), i = at % (4 * LANES);
+    float sum = 0;
+    for (int way = 0; way < WAYS; way++) sum += ((local const float *)memory[v])[way * 4 * LANES + i];
+    if (share.line + i < p.lines && share.vector + v < p.vectors)
+      update(c + share.out + (share.line + i) * p.out_line + (share.vector + v) * p.out_vector, 1, alpha * sum, beta);
+  }
+}
