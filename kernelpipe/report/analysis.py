@@ -26,6 +26,7 @@ class Effect(NamedTuple):
 
     solver: str
     parameter: str
+    variants: int
     explained: float  # the share of the variance in log speed between the solver's variants
     speeds: dict[str, float]  # of each value, as a share of the best value's
 
@@ -142,7 +143,9 @@ def _effect(solver: str, parameter: str, groups: dict[str, list[float]]) -> Effe
     # Adjusted R², or a parameter with many values would explain much by chance.
     explained = 1 - (within / (len(speeds) - len(groups))) / (overall / (len(speeds) - 1))
     ranked = sorted(means.items(), key=lambda item: -item[1])
-    return Effect(solver, parameter, max(explained, 0), {v: math.exp(m - ranked[0][1]) for v, m in ranked})
+    return Effect(
+        solver, parameter, len(speeds), max(explained, 0), {v: math.exp(m - ranked[0][1]) for v, m in ranked}
+    )
 
 
 def set_runs(device: DeviceResults, op: str, variants: list[str]) -> dict[str, Row]:

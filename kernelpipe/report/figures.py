@@ -44,7 +44,7 @@ def draw(path: Path, figure: Callable[..., str | None], *subject: Any) -> str | 
         # The browser draws the text, so a glyph that matplotlib's font lacks does no harm.
         warnings.filterwarnings("ignore", "Glyph .* missing")
         page = Figure(figsize=(5.6, 3.5))
-        page.subplots_adjust(left=0.13, right=0.97, top=0.9, bottom=0.14)
+        page.subplots_adjust(left=0.15, right=0.97, top=0.9, bottom=0.14)
         caption = figure(page.add_subplot(), *subject)
         if caption:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -173,7 +173,10 @@ def parameters(axes: Axes, effects: list[analysis.Effect]) -> str | None:
         return None
     _bars(axes, [f"{effect.solver} {effect.parameter}" for effect in top], [e.explained for e in top])
     axes.set_xlabel("variance explained")
-    return "Which parameters matter: the share of the variance in a solver's log speed that each explains."
+    return (
+        "Which parameters matter. A bar is the share of the variance in a solver's log speed that one "
+        "explains. They vary together, so among few variants one may show another's effect."
+    )
 
 
 def _series(place: int) -> dict[str, Any]:

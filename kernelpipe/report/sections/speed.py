@@ -13,7 +13,8 @@ def problem_table(links: Links) -> Iterator[Block]:
     device = links.device
     peers = {row["solver"] + row["op"]: name for name, row in device.variants.items() if row["baseline"]}
     rows: Rows = []
-    for problem in [*device.unsolved, *device.best]:
+    largest = sorted(device.best, key=lambda problem: -analysis.total(device, device.best, [problem]))
+    for problem in [*device.unsolved, *largest]:
         op, run = device.ops[problem], device.best.get(problem)
         row: list[Cell | str | None] = [links.problem(problem), cells.amount(op["weight"])]
         if run:

@@ -134,11 +134,11 @@ def parameter_table(effects: list[analysis.Effect]) -> Iterator[Block]:
         [
             e.solver,
             e.parameter,
+            cells.amount(e.variants),
             cells.share(e.explained),
             ", ".join(f"{value}: {speed:.0%}" for value, speed in e.speeds.items()),
         ]
         for e in effects
     ]
     yield Heading("Parameters")
-    yield Table(["Solver", "Parameter", "Variance explained", "Mean speed of each value"], rows)
-    yield Text("The search varies parameters together, so one may show another's effect.", "note")
+    yield Table(["Solver", "Parameter", "Variants", "Variance explained", "Mean speed of each value"], rows)
