@@ -12,6 +12,7 @@ from kernelpipe.formats import benchdnn, boda, csv_table, miopen, wisdom
 from kernelpipe.formats.builtin import BUILT_IN
 from kernelpipe.formats.common import (
     DTYPE_NAMES,
+    MOST_OPS,
     Entry,
     File,
     Item,
@@ -24,7 +25,6 @@ from kernelpipe.ops import Conv, Problem, problem_from
 
 # Each has TITLE, `recognises(file)` and `read(file)`. The first that recognises a file reads it.
 FORMATS = (csv_table, miopen, wisdom, boda, benchdnn)
-MOST_ENTRIES = 100_000
 _KEYS = ("workload", "batch", "dtype", "weight")
 
 
@@ -127,8 +127,8 @@ def _read(file: File) -> list[Entry]:
     try:
         for entry in reader_of(file, FORMATS).read(file):
             entries.append(entry)
-            if len(entries) > MOST_ENTRIES:
-                raise InputError(f"{file.path} has more than the limit of {MOST_ENTRIES} ops. Split it.")
+            if len(entries) > MOST_OPS:
+                raise InputError(f"{file.path} has more than the limit of {MOST_OPS} ops. Split it.")
     except OSError as error:
         raise InputError(f"cannot read {error.filename or file.path}: {error.strerror}.") from None
     if not entries:

@@ -182,6 +182,7 @@ def test_damage_gives_problems_or_a_message(saved, sample):
         ("m\0,\0n\0", "line 1: this is not UTF-8"),
         ("\n" + "(a=" * 20_000, "line 2: the lists nest deeper"),
         ("1x2:2x3\n" + "9" * 200_000, "line 2: the line is longer"),
+        ("m,n,k\n" + ",\n" * 100_000, "line 100001: the file passes the limit of 100000 lines"),
         ("1x2:2x3\n" * 50_000, "line 37501: the file passes the limit"),
     ],
     ids=lambda value: value[:20].replace("\0", ""),

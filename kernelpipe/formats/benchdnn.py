@@ -28,11 +28,8 @@ Options = Mapping[str, str]
 
 _KEYS = "g|mb|ic|oc|[iokspd][dhw]"
 _PAIR = re.compile(rf"({_KEYS})(-?\d+)_?", re.IGNORECASE)
-_SHAPE = r"\d+(?:x\d+)+"
+_SHAPE = r"\d+(?:x\d+){1,11}"  # oneDNN's tensors have up to 12 dimensions
 _MATMUL = re.compile(rf"({_SHAPE}):({_SHAPE})(?::({_SHAPE}))?_?", re.IGNORECASE)
-_FIRST_TOKEN = re.compile(
-    rf"^[ \t]*(--[a-z]|(({_KEYS})\d+_?){{2}}|\d+x\d[\dx]*:\d)", re.MULTILINE | re.IGNORECASE
-)
 # A name in quotes may hold spaces and '#'.
 _TOKEN = re.compile(r'#.*|(?:[^\s"]|"[^"]*"|")+')
 _DRIVERS = (
@@ -179,6 +176,7 @@ def _name_and_count(text: str) -> tuple[str, float]:
 
 
 def _tokens(file: File) -> Iterator[tuple[int, str]]:
+    file.refuse_many_lines()
     pending: list[str] = []
     line = 0
     for line, text in file.lines():
@@ -218,7 +216,7 @@ def _entries(file: File, line: int, descriptor: str, options: dict[str, list[str
 
 
 def recognises(file: File) -> bool:
-    return _FIRST_TOKEN.search(file.text) is not None
+    return file.head_matches(rf"--[a-z]|(({_KEYS})\d+_?){{2}}|\d+x\d[\dx]*:\d")
 
 
 def read(file: File) -> Iterator[Entry]:

@@ -1,6 +1,5 @@
 """Boda's op lists: one op a line, in either dialect."""
 
-import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -159,10 +158,11 @@ def tree_of(problem: Problem) -> Tree:
 
 
 def recognises(file: File) -> bool:
-    return re.search(r"^[ \t]*\([ \t]*(\w+[ \t]*=|\()", file.text, re.MULTILINE) is not None
+    return file.head_matches(r"\(\s*(\w+\s*=|\()")
 
 
 def read(file: File) -> Iterator[Entry]:
+    file.refuse_many_lines()
     for line, text in file.lines():
         if not text.startswith("#"):
             try:

@@ -1,5 +1,6 @@
 """What all readers share: the file, the entries of a workload, and errors that name their place."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,8 @@ from kernelpipe.ops import Problem
 
 LARGEST_FILE = 64 * 2**20
 LONGEST_LINE = 100_000
+MOST_OPS = 100_000
+HEAD_LINES = 1000
 LARGEST_WEIGHT = 1e15  # so that sums and products of weights stay finite
 DTYPE_NAMES = {
     **dict.fromkeys(("float32", "float", "fp32", "f32", "single"), "float32"),
@@ -81,6 +84,20 @@ class File:
                     raise InputError(f"the line is longer than the limit of {LONGEST_LINE} characters.")
             yield number, found[0].rstrip()
 
+    @cached_property
+    def head(self) -> list[tuple[int, str]]:
+        """The first lines, by which most formats are recognised."""
+        return list(itertools.islice(self.lines(), HEAD_LINES))
+
+    def head_matches(self, pattern: str) -> bool:
+        return any(re.match(pattern, text, re.IGNORECASE) for _, text in self.head)
+
+    def refuse_many_lines(self) -> None:
+        """Refuse an oversized list of ops before any time goes into parsing it."""
+        for line, _ in itertools.islice(self.lines(), MOST_OPS, None):
+            with self.at(line):
+                raise InputError(f"the file passes the limit of {MOST_OPS} lines here. Split it.")
+
     @contextmanager
     def at(self, line: int) -> Iterator[None]:
         """Put the file and line before any InputError."""
@@ -99,6 +116,7 @@ def reader_of(file: File, formats: Sequence[ModuleType]) -> ModuleType:
     for module in formats:
         if module.recognises(file):
             return module
+    file.refuse_many_lines()
     for line, text in file.lines():
         if not text.startswith("#"):
             with file.at(line):

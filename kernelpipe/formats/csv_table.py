@@ -79,7 +79,7 @@ def _header(file: File) -> tuple[int, str] | None:
     """Return the header's line and separator."""
     known = {"op", "name", "weight", *_RENAMED}
     known.update(field.name for kind in OPS.values() for field in dataclasses.fields(kind))
-    for line, text in itertools.islice(file.lines(), HEADER_WITHIN):
+    for line, text in file.head[:HEADER_WITHIN]:
         for separator in ",;\t|":
             names = {_column(cell.strip().strip('"')) for cell in text.split(separator)}
             if len(names & known) >= (2 if "op" in names else 3) and not text.startswith("# "):
@@ -162,6 +162,7 @@ def recognises(file: File) -> bool:
 def read(file: File) -> Iterator[Entry]:
     header = _header(file)
     assert header
+    file.refuse_many_lines()
     first, separator = header
     rows = _rows(file, first, separator)
     columns = [_column(cell) for cell in next(rows)[1]]

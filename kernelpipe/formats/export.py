@@ -8,7 +8,7 @@ from kernelpipe.errors import InputError, suggest
 from kernelpipe.files import write_atomically
 from kernelpipe.formats import csv_table, t4, wisdom
 from kernelpipe.formats.timings import Timing
-from kernelpipe.ops import OPS, problem_from
+from kernelpipe.ops import OPS, Problem, problem_from
 from kernelpipe.tables import Row, read_provenance, read_table
 
 
@@ -50,14 +50,18 @@ def _matching(devices: list[Row], wanted: str) -> list[Row]:
     return found
 
 
+def _problem(row: Row) -> Problem | str:
+    """Return the problem, or only a name if its op is a user's own or was not in an imported file."""
+    if row["op"] in OPS:
+        return problem_from(json.loads(row["spec"]))
+    return row["problem"] if row["spec"] else row["name"]
+
+
 def _timings(results: Path, device: Row) -> Iterator[Timing]:
     folder = results / device["device"]
     imported = read_provenance(folder / "runs.parquet").get("imported")
     ops = {row["problem"]: row for row in read_table(results / "ops.parquet")}
-    problems = {
-        key: problem_from(json.loads(row["spec"])) if row["op"] in OPS else row["name"]
-        for key, row in ops.items()
-    }
+    problems = {key: _problem(row) for key, row in ops.items()}
     variants = {row["variant"]: row for row in read_table(folder / "variants.parquet")}
     verdicts = {(row["problem"], row["variant"]): row for row in read_table(folder / "verdicts.parquet")}
     qualification = folder / "qualification.parquet"

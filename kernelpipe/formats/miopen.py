@@ -152,7 +152,7 @@ def _commands(file: File) -> Iterator[tuple[int, str, str, float]]:
 
 
 def recognises(file: File) -> bool:
-    return _COMMAND.search(file.text) is not None
+    return "miopendriver" in file.text.lower() and _COMMAND.search(file.text) is not None
 
 
 def read(file: File) -> Iterator[Entry]:

@@ -104,7 +104,7 @@ def _timing(result: _Result, unit: str, name: str) -> Timing:
     timing = Timing("", name, "t4", result.configuration, seconds, _STATUSES[word], log, samples)
     if not (ours := result.kernelpipe):
         return timing
-    problem = problem_from(ours.spec) if ours.spec else ours.name
+    problem = problem_from(ours.spec) if ours.spec else str(result.configuration.get("problem", name))
     return timing._replace(problem=problem, **ours.model_dump(exclude={"spec"}))
 
 

@@ -9,7 +9,7 @@ from kernelpipe.formats.common import File
 from kernelpipe.ops import Problem
 
 LONGEST_TIME = 1e18  # in any unit
-Time = Annotated[float, Field(ge=0, le=LONGEST_TIME)]
+Time = Annotated[float, Field(ge=0, le=LONGEST_TIME, allow_inf_nan=False)]
 Model = TypeVar("Model", bound=BaseModel)
 
 

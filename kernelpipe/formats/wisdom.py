@@ -123,7 +123,7 @@ def load(file: File) -> Wisdom:
 
 
 def recognises(file: File) -> bool:
-    return re.search(r"^[ \t]*op_wisdom_t[ \t]*$", file.text, re.MULTILINE) is not None
+    return file.head_matches("op_wisdom_t$")
 
 
 def read(file: File) -> Iterator[Entry]:
@@ -158,9 +158,7 @@ def write(timings: Sequence[Timing], digests: Digests | None = None) -> str:
     ops: dict[Problem, dict[str, list[Timing]]] = {problem: {} for problem in digests}
     for timing in timings:
         if isinstance(timing.problem, str):
-            raise InputError(
-                f"wisdom needs the op of {excerpt(timing.problem)}. Import it again with --problem."
-            )
+            raise InputError(f"wisdom needs the op of {excerpt(timing.problem)}. Export it as T4 or CSV.")
         tune = dict(timing.params)
         if "use_be" not in tune and timing.solver != "boda":
             tune = {"solver": timing.solver, "variant": timing.variant} | tune
