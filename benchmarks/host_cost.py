@@ -66,7 +66,7 @@ def first_call(lib: Any, problem: Problem) -> float:
 def measure(lib: Any, problem: Problem) -> tuple[int, dict[str, float]]:
     (a, b, out), (a2, b2, out2) = arrays_of(lib, problem), arrays_of(lib, problem)
     invoker, call, queue = lib.prepare(problem), getattr(lib, problem.op), lib.queue
-    steps, enqueue = invoker._bound.steps, cl.enqueue_nd_range_kernel
+    steps, enqueue = invoker.__self__.bound.steps, cl.enqueue_nd_range_kernel
     kernel, global_size, local_size = steps[0]
 
     def several() -> None:
@@ -85,7 +85,7 @@ def measure(lib: Any, problem: Problem) -> tuple[int, dict[str, float]]:
         ),
         "prepared invoker": (lambda: invoker(a, b, out=out), 1),
         "call with out=": (lambda: call(a, b, out=out), 1),
-        "the same, other arrays each time": (alternate, 2),
+        "the same, on two sets of arrays": (alternate, 2),
         "call that allocates its result": (lambda: call(a, b), 1),
     }
     means: dict[str, list[float]] = {name: [] for name in ways}

@@ -15,7 +15,6 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import pyopencl as cl
@@ -24,7 +23,6 @@ from pyopencl.array import Array
 import kernelpipe
 from kernelpipe import Conv, Gemm, Problem, Tensor
 from kernelpipe.opencl.devices import open_queue
-from kernelpipe.opencl.execute import BoundPlan
 from kernelpipe.opencl.timing import span, timer_for
 from kernelpipe.ops import problem_from
 from kernelpipe.ops.dtypes import numpy_type
@@ -112,23 +110,15 @@ def call_seconds(lib: Any, problem: Problem, expected: float) -> float:
     tensors, invoker = problem.tensors(), lib.prepare(problem)
     inputs = [random_array(lib.queue, tensor) for tensor in tensors.values() if tensor.role == "in"]
     out = random_array(lib.queue, tensors[problem.output])
-    events: list[list[Any]] = []
-    enqueue = BoundPlan.enqueue
-
-    # A caller sees only a call's last event, and the pipeline's time starts with the first.
-    def recording(plan: BoundPlan) -> list[Any]:
-        events.append(enqueue(plan))
-        return events[-1]
 
     def call() -> list[Any]:
-        invoker(*inputs, out=out)
-        return events[-1]
+        return list(invoker(*inputs, out=out).events)
 
-    with mock.patch.object(BoundPlan, "enqueue", recording):
-        call()[-1].wait()
-        count = int(np.clip(BUDGET_S / expected, 5, 40))
-        calls = timer_for(lib.queue).behind_blocker(call, count + 1, len(events[0]))[1:]
-    return statistics.median(span(launches[0], launches[-1]) for launches in calls)
+    launches = len(call())
+    lib.queue.finish()
+    count = int(np.clip(BUDGET_S / expected, 5, 40))
+    calls = timer_for(lib.queue).behind_blocker(call, count + 1, launches)[1:]
+    return statistics.median(span(events[0], events[-1]) for events in calls)
 
 
 def check_times(lib: Any, manifest: Manifest, count: int) -> None:

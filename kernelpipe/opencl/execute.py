@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from pyopencl import enqueue_nd_range_kernel
 
 from kernelpipe.solver import Computed, Plan, typed
 
@@ -20,7 +19,7 @@ class BoundPlan:
         # For each buffer's name, the arguments that depend on it: kernel, position, and how.
         self.uses: dict[str, list[tuple[Any, int, Computed | None]]] = {}
         # OpenCL does not keep an argument alive, so each is held here while it is set.
-        self._held: dict[tuple[int, int], Any] = {}
+        self._held: dict[Any, Any] = {}
         for launch in plan.launches:
             kernel = cl.Kernel(program, launch.kernel)
             if kernel.num_args != len(launch.args):
@@ -36,23 +35,25 @@ class BoundPlan:
             local = tuple(launch.local_size) if launch.local_size else None
             self.steps.append((kernel, tuple(launch.global_size), local))
 
-    def bind(self, buffers: Mapping[str, Any], hold: bool = True) -> None:
-        """Set the arguments that depend on these buffers. They stay set until they are bound again.
-
-        Without `hold`, the caller keeps each buffer alive for as long as it enqueues this plan.
-        """
+    def bind(self, buffers: Mapping[str, Any]) -> None:
+        """Set the arguments that depend on these buffers. They stay set until they are bound again."""
+        self._held.update(buffers)
         for name, buffer in buffers.items():
-            for kernel, position, computed in self.uses.get(name, ()):
-                value = computed.make(self.queue, buffer, *computed.args) if computed else buffer
-                kernel.set_arg(position, value)
-                if hold or computed:
-                    self._held[id(kernel), position] = value
+            self.lend(name, buffer)
+
+    def lend(self, name: str, buffer: Any) -> None:
+        """Bind a buffer without keeping it alive. The caller does, for as long as it enqueues this plan."""
+        for kernel, position, computed in self.uses.get(name, ()):
+            value = buffer
+            if computed:
+                value = self._held[id(kernel), position] = computed.make(self.queue, buffer, *computed.args)
+            kernel.set_arg(position, value)
 
     def enqueue(self) -> list[Any]:
         """Enqueue the launches, and return their events."""
         events = []
         for kernel, global_size, local_size in self.steps:
-            events.append(enqueue_nd_range_kernel(self.queue, kernel, global_size, local_size))
+            events.append(cl.enqueue_nd_range_kernel(self.queue, kernel, global_size, local_size))
             if self._unordered:
                 cl.enqueue_barrier(self.queue)
         return events

@@ -3,10 +3,12 @@
 import threading
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from pyopencl import enqueue_nd_range_kernel
 from pyopencl.array import Array
 
 from kernelpipe.errors import InputError
@@ -18,7 +20,7 @@ from kernelpipe.solver import Plan
 _READ_WRITE = cl.mem_flags.READ_WRITE
 _PARENT, _OFFSET, _SIZE = cl.mem_info.ASSOCIATED_MEMOBJECT, cl.mem_info.OFFSET, cl.mem_info.SIZE
 _QUEUE = cl.event_info.COMMAND_QUEUE
-_NO_CALL: tuple[Any, ...] = (None, None, None, None, None)
+REMEMBERED_CALLS = 64  # sets of arrays that one invoker need not check again
 
 
 class Workspace:
@@ -26,6 +28,7 @@ class Workspace:
 
     def __init__(self, queue: Any) -> None:
         self.queue, self.context = queue, queue.context
+        self._handle = queue.int_ptr
         self.unordered = is_unordered(queue)
         self.lock = threading.Lock()
         self.scratch: list[Any] = []
@@ -39,15 +42,17 @@ class Workspace:
                     self.scratch[at : at + 1] = [cl.Buffer(self.context, _READ_WRITE, max(size, 4))]
                     self.generation += 1
 
-    def wait_for(self, events: Sequence[Any]) -> None:
-        """Make what is enqueued next wait for these events, and for all that was enqueued before."""
+    def wait_for(self, pending: Sequence[Sequence[Any]] = ()) -> None:
+        """Make what is enqueued next wait for these lists of events, and for all that was enqueued before."""
         foreign = []
-        for event in events:
-            source = event.get_info(_QUEUE)
-            if source is None or source != self.queue:
-                foreign.append(event)
-                if source is not None:
+        for events in pending:
+            for event in events:
+                source = event.get_info(_QUEUE)
+                if source is None:
+                    foreign.append(event)
+                elif source.int_ptr != self._handle:
                     source.flush()  # or its command might never start
+                    foreign.append(event)
         if foreign:
             cl.enqueue_barrier(self.queue, wait_for=foreign)
         if self.unordered:
@@ -55,39 +60,55 @@ class Workspace:
 
 
 class Invoker:
-    """A problem, ready to run. Call it with the inputs in the op's order, and optionally `out=`."""
+    """A problem, ready to run. Callers get the method `run`, which Python calls faster than an object."""
 
     def __init__(self, workspace: Workspace, program: Any, problem: Problem, plan: Plan) -> None:
-        self.problem, self.plan = problem, plan
+        self.problem = problem
         self._workspace, self._lock = workspace, workspace.lock
-        self._bound = BoundPlan(workspace.queue, program, plan)
+        self.bound = BoundPlan(workspace.queue, program, plan)
+        self._queue, self._steps = workspace.queue, self.bound.steps
         tensors = problem.tensors()
         self._names = [*(name for name, tensor in tensors.items() if tensor.role == "in"), problem.output]
         self._tensors = [tensors[name] for name in self._names]
         self._dtypes = [numpy_type(tensor.dtype) for tensor in self._tensors]
         self._updates = self._tensors[-1].role == "inout"
         zeros = {name: np.zeros(t.nbytes, np.uint8) for name, t in tensors.items() if t.role == "zeros"}
-        self._bound.bind({name: self._upload(array) for name, array in zeros.items()})
+        self.bound.bind({name: self._upload(array) for name, array in zeros.items()})
         self._scratch = sorted(plan.scratch, key=lambda name: -plan.scratch[name])
         workspace.reserve([plan.scratch[name] for name in self._scratch])
         self._generation = -1
         self._layouts: list[Any] = [None] * len(self._names)  # what passed `_check` last, for each array
         self._blanks: dict[tuple[int, ...], dict[str, Any]] = {}
-        # The last call's arrays: their ids, their lists of events, copies of those, and weak references.
-        self._last = _NO_CALL
+        # By the ids of a call's arrays: that key, out's list of events, every array's list, copies of those
+        # as the call left them, and weak references to the arrays.
+        self._calls: dict[tuple[int, ...], tuple[Any, ...]] = {}
+        self._bound_call: tuple[int, ...] | None = None  # the key of the call whose buffers are set
 
-    def __call__(self, *inputs: Any, out: Any = None) -> Any:
-        # A call that repeats the last one has nothing to check, bind or wait for.
-        with self._lock:
-            ids, out_id, events, seen, _ = self._last
-            if (
-                id(out) == out_id
-                and [*map(id, inputs)] == ids
-                and events == seen
-                and self._generation == self._workspace.generation
-            ):
-                events[-1][:] = seen[-1] = self._bound.enqueue()[-1:]
-                return out
+    def run(self, a: Any = None, b: Any = None, c: Any = None, /, *more: Any, out: Any = None) -> Any:
+        """Compute the problem from its inputs, given in the op's order, and return the output."""
+        # Arrays that were met before need no checks, and often no binding or waiting. This path has a budget
+        # of 2 µs, for which the first inputs are named, and `with` and `BoundPlan.enqueue` are spelt out.
+        call = self._calls.get((id(a), id(b), id(c), id(out)))
+        if call is None or more:
+            return self._check_and_run([array for array in (a, b, c, *more) if array is not None], out)
+        key, pending, events, seen, _ = call
+        self._lock.acquire()
+        try:
+            if events != seen:
+                self._workspace.wait_for(events)
+                seen[:] = map(list, events)
+            if key is not self._bound_call or self._generation != self._workspace.generation:
+                self._bind([array.base_data for array in (a, b, c, out) if array is not None])
+                self._bound_call = key
+            launched = []
+            for kernel, global_size, local_size in self._steps:
+                launched.append(enqueue_nd_range_kernel(self._queue, kernel, global_size, local_size))
+            pending[:] = seen[-1] = launched
+        finally:
+            self._lock.release()
+        return out
+
+    def _check_and_run(self, inputs: list[Any], out: Any) -> Any:
         if len(inputs) != len(self._names) - 1:
             names = ", ".join(self._names[:-1])
             raise InputError(f"{self.problem.op} takes ({names}, out=...), but got {len(inputs)} inputs.")
@@ -106,7 +127,7 @@ class Invoker:
         buffers = [self._upload(array) for array in inputs]
         buffers.append(self._upload(out) if self._updates else self._allocate(result.nbytes))
         with self._lock:
-            self._workspace.wait_for(())
+            self._workspace.wait_for()
             self._launch(buffers)
         cl.enqueue_copy(self._workspace.queue, result.reshape(-1).view(np.uint8), buffers[-1])
         if out is None:
@@ -114,54 +135,57 @@ class Invoker:
         out[...] = result
         return out
 
-    def _on_device(self, inputs: Sequence[Any], out: Any) -> Any:
+    def _on_device(self, inputs: list[Any], out: Any) -> Any:
         workspace = self._workspace
-        repeatable = out is not None and not workspace.unordered
+        spans = [self._span(at, array) for at, array in enumerate(inputs)]
+        remember, overlaps = out is not None and not workspace.unordered, False
         if out is None:
-            for at, array in enumerate(inputs):
-                self._check(at, array, Array)
             out = self._blank(self._output_shape(inputs))
-        arrays = (*inputs, out)
-        spans = [self._span(at, array) for at, array in enumerate(arrays)]
-        memory, start, end = spans.pop()
-        overlaps = any(m == memory and s < end and start < e for m, s, e in spans)
+        else:
+            memory, start, end = self._span(len(inputs), out)
+            overlaps = any(m == memory and s < end and start < e for m, s, e in spans)
+        arrays = [*inputs, out]
         events = [array.events for array in arrays]
         with self._lock:
-            workspace.wait_for([event for pending in events for event in pending])
+            workspace.wait_for(events)
+            # The new events follow all of out's old ones, and `add_event` would block once its list grew.
             if overlaps or any(array.offset for array in arrays):
-                repeatable, event = False, self._launch_on_copies(inputs, out, overlaps)
+                remember, out.events[:] = False, self._launch_on_copies(inputs, out, overlaps)
             else:
-                event = self._launch([array.base_data for array in arrays])
-            # This event follows all of the old ones. `add_event` would block once the list grew.
-            out.events[:] = [event]
-            if out.queue is not workspace.queue and (out.queue is None or out.queue != workspace.queue):
-                workspace.queue.flush()
-            elif repeatable:
+                out.events[:] = self._launch([array.base_data for array in arrays])
+            if out.queue is None or out.queue != workspace.queue:
+                workspace.queue.flush()  # another queue is going to wait for them
+            elif remember and len(inputs) <= 3:
+                if len(self._calls) >= REMEMBERED_CALLS:
+                    self._calls.clear()
+                key = self._bound_call = (*map(id, [*inputs, None, None, None][:3]), id(out))
                 # An id is valid only while its array lives, and a cached invoker must keep no array alive.
-                watchers = [weakref.ref(array, self._forget) for array in arrays]
-                self._last = [*map(id, inputs)], id(out), events, [*map(list, events)], watchers
+                forget = partial(self._calls.pop, key)
+                watchers = [weakref.ref(array, forget) for array in arrays]
+                self._calls[key] = key, out.events, events, [*map(list, events)], watchers
         return out
 
-    def _launch(self, buffers: Sequence[Any]) -> Any:
-        self._last = _NO_CALL
-        workspace = self._workspace
+    def _bind(self, buffers: Sequence[Any]) -> None:
+        self._bound_call, workspace, lend = None, self._workspace, self.bound.lend
         if self._generation != workspace.generation:
-            self._bound.bind(dict(zip(self._scratch, workspace.scratch, strict=False)), hold=False)
+            for name, buffer in zip(self._scratch, workspace.scratch, strict=False):
+                lend(name, buffer)
             self._generation = workspace.generation
-        self._bound.bind(dict(zip(self._names, buffers, strict=True)), hold=False)
-        return self._bound.enqueue()[-1]
+        for at, name in enumerate(self._names):
+            lend(name, buffers[at])
 
-    def _launch_on_copies(self, inputs: Sequence[Any], out: Any, overlaps: bool) -> Any:
+    def _launch(self, buffers: Sequence[Any]) -> list[Any]:
+        self._bind(buffers)
+        return self.bound.enqueue()
+
+    def _launch_on_copies(self, inputs: Sequence[Any], out: Any, overlaps: bool) -> list[Any]:
         """Kernels need aligned buffers, and an output apart from the inputs. Other arrays are copied."""
         buffers = [self._aligned(array) if array.offset else array.base_data for array in inputs]
         if not (overlaps or out.offset):
             return self._launch([*buffers, out.base_data])
         result = self._aligned(out) if self._updates else self._allocate(out.nbytes)
-        self._launch([*buffers, result])
-        return self._copy(out.base_data, result, byte_count=out.nbytes, dst_offset=out.offset)
-
-    def _forget(self, _: object) -> None:
-        self._last = _NO_CALL
+        events = self._launch([*buffers, result])
+        return [*events, self._copy(out.base_data, result, byte_count=out.nbytes, dst_offset=out.offset)]
 
     def _check(self, at: int, array: Any, kind: Any) -> None:
         name = self._names[at] if at < len(self._names) - 1 else "out"
@@ -244,5 +268,5 @@ class Invoker:
 
     def _copy(self, target: Any, source: Any, **where: int) -> Any:
         event = cl.enqueue_copy(self._workspace.queue, target, source, **where)
-        self._workspace.wait_for(())
+        self._workspace.wait_for()
         return event

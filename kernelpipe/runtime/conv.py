@@ -46,7 +46,7 @@ def conv(
         )
         options = {"stride": stride, "dilation": dilation, "groups": groups, "relu": relu, **pads}
         invoker = self._cache(key, self.prepare(_problem(x, w, bias is not None, layout, options)))
-    return invoker(x, w, out=out) if bias is None else invoker(x, w, bias, out=out)
+    return invoker(x, w, bias, out=out)
 
 
 def _problem(x: Any, w: Any, bias: bool, layout: str, options: dict[str, Any]) -> Problem:

@@ -3,7 +3,7 @@
 import os
 import threading
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from kernelpipe.runtime.dispatcher import Choice, Dispatcher
 from kernelpipe.runtime.manifest import Entry, checksum, read_manifest
 from kernelpipe.solver import Solver
 
+Call = Callable[..., Any]
 CACHED_INVOKERS = 2048  # the oldest goes first, so that a hit needs no bookkeeping
 
 
@@ -48,17 +49,17 @@ class Library:
         # Read now, so that a rerun of the pipeline cannot change the files under a running program.
         self._files = {entry.variant: self._read(entry) for entry in manifest.variants}
         self._programs: dict[str, Any] = {}
-        self._invokers: dict[Hashable, Invoker] = {}  # by problem, and by the keys that the ops' calls make
+        self._invokers: dict[Hashable, Call] = {}  # by problem, and by the keys that the ops' calls make
         self._preparing = threading.RLock()
 
-    def prepare(self, problem: Problem | Mapping[str, Any]) -> Invoker:
+    def prepare(self, problem: Problem | Mapping[str, Any]) -> Call:
         """Return the invoker of a problem, such as `Gemm(m=64, n=64, k=64)`. Call it with the arrays."""
         problem = _as_problem(problem)
         with self._preparing:
             if problem not in self._invokers:
                 best = self.explain(problem).candidates[0]
                 self._cache(
-                    problem, Invoker(self._workspace, self._programs[best.variant], problem, best.plan)
+                    problem, Invoker(self._workspace, self._programs[best.variant], problem, best.plan).run
                 )
             return self._invokers[problem]
 
@@ -71,7 +72,7 @@ class Library:
                 self._load(self._dispatcher.entries[choice.variant])
             return choice
 
-    def _cache(self, key: Hashable, invoker: Invoker) -> Invoker:
+    def _cache(self, key: Hashable, invoker: Call) -> Call:
         with self._preparing:
             if len(self._invokers) >= CACHED_INVOKERS:
                 del self._invokers[next(iter(self._invokers))]

@@ -131,3 +131,13 @@ def test_threads_may_share_a_library_and_its_invokers(made):
             assert all(pool.map(work, range(12)))
     finally:
         sys.setswitchinterval(interval)
+
+
+def test_known_sets_of_arrays_may_take_turns_on_one_invoker(lib):
+    a, b, first, second = upload(lib.queue, A, B, 0 * A, 0 * A)
+    for _ in range(3):
+        lib.gemm(a, b, beta=1, out=first)
+        lib.gemm(b, a, beta=1, out=second)
+        lib.gemm(A, A, beta=1, out=0 * A)
+        lib.gemm(b, a, beta=1, out=second)
+    assert np.array_equal(first.get(), 3 * A @ B) and np.array_equal(second.get(), 6 * B @ A)
