@@ -15,11 +15,12 @@ from kernelpipe.report.results import DeviceResults, Results
 REGRESSIONS = ("newly fails", "slower")
 VERDICTS = (*REGRESSIONS, "lost", "ambiguous", "faster", "fixed", "added", "still fails", "same")
 
-SIGMAS = 6  # timing noise has heavy tails, and one false alarm among hundreds of problems fails a job
+SIGMAS = 5  # timing noise has heavy tails, and one false alarm among hundreds of problems fails a job
 FEWEST_PAIRS = 8  # fewer say too little about the noise
 MOST_PAIRS = 1000
-# The margin for noise stops here, or a doubled time could pass. A CPU whose noise is unknown gets it too.
-WIDEST_MARGIN = math.log(1.6)
+WIDEST_MARGIN = math.log(1.9)  # no noise excuses a clean doubling
+SHARED_MARGIN = math.log(1.5)  # the most that is asked of a change to the whole workload
+STEADY = 0.05  # a quiet device's samples lie this close, from the fastest to the third quartile
 # The first quartile of the distance between two normal values, in standard deviations.
 QUARTILE_DISTANCE = math.sqrt(2) * NormalDist().inv_cdf(5 / 8)
 
@@ -70,49 +71,59 @@ def compare(old: Results, new: Results, min_effect: float) -> list[Comparison]:
 
 def _compare_device(old: DeviceResults, new: DeviceResults, min_effect: float) -> Comparison:
     shared = [problem for problem in new.best if problem in old.best]
-    samples = [_log_samples(device, shared) for device in (old, new)]
-    least = math.log1p(min_effect)
-    margin = max(least, _noise_margin(old, new))
-    drift = _baseline_drift(old, new)
-    changes = []
-    for problem, before, after in zip(shared, *samples, strict=True):
-        seconds = old.best[problem]["seconds"], new.best[problem]["seconds"]
-        verdict = judge(math.log(seconds[1] / seconds[0]), before, after, least, margin, drift)
-        changes.append(Change(problem, new.ops[problem]["name"], verdict, *seconds))
+    seconds = np.array([[device.best[problem]["seconds"] for problem in shared] for device in (old, new)])
+    spans = np.array([_spans(device, shared) for device in (old, new)])
+    least, drift, noise = math.log1p(min_effect), _baseline_drift(old, new), _noise_margin(old, new)
+    if noise is None:
+        steady = (np.diff(spans) < STEADY).all()
+        noise = WIDEST_MARGIN if new.row["kind"] == "cpu" and not steady else 0
+    margin = max(least, min(noise, WIDEST_MARGIN))
+    change = np.log(seconds[1] / seconds[0])
+    slower = _stands_out(change, spans[1, :, 0] - spans[0, :, 1], drift, least, margin)
+    faster = _stands_out(-change, spans[0, :, 0] - spans[1, :, 1], -drift, least, margin)
+    verdicts = np.select([abs(change) <= least, slower, faster], ["same", "slower", "faster"], "ambiguous")
+    changes = [
+        Change(problem, new.ops[problem]["name"], verdict, *pair)
+        for problem, verdict, pair in zip(shared, verdicts.tolist(), seconds.T.tolist(), strict=True)
+    ]
     changes += [_presence(p, old, new) for p in old.ops | new.ops if p not in old.best or p not in new.best]
     warnings = _differences(old, new)
     if abs(drift) > least:
         warnings.append(
             f"The baselines take {text.times(math.exp(drift))} their old time, so the machine itself changed."
         )
+    if noise >= WIDEST_MARGIN:
+        warnings.append("The device was noisy, so even a large change may be ambiguous. Time on an idle one.")
     if not shared:
         warnings.append("No problem has a time in both, so no times were compared.")
     return Comparison(new.slug, changes, math.expm1(margin) if shared else None, warnings)
 
 
-def _log_samples(device: DeviceResults, problems: list[str]) -> list[np.ndarray]:
+def _spans(device: DeviceResults, problems: list[str]) -> np.ndarray:
+    """Return the logarithms of each best run's fastest sample and of its third quartile."""
     runs = [device.best[problem] for problem in problems]
-    return [
-        np.log([sample for sample in samples if sample > 0] or [run["seconds"]])
+    spans = [
+        np.quantile([sample for sample in samples if sample > 0] or [run["seconds"]], [0, 0.75])
         for run, samples in zip(runs, device.samples(runs), strict=True)
     ]
+    return np.log(spans).reshape(-1, 2)
 
 
-def judge(change: float, old: np.ndarray, new: np.ndarray, least: float, margin: float, drift: float) -> str:
-    """Judge a change of the median from the two runs' samples. All are logarithms of times or ratios."""
-    if abs(change) <= least:
-        return "same"
-    slow, fast = (new, old) if change > 0 else (old, new)
-    excused = max(0, drift if change > 0 else -drift)
-    # Interference only adds time, so a kernel that is really slower is slower even at its best.
-    apart = slow.min() - np.median(fast) > max(least, margin / 2)
-    if apart and abs(change) - excused > margin:
-        return "slower" if change > 0 else "faster"
-    return "ambiguous"
+def _stands_out(change: np.ndarray, gap: np.ndarray, drift: float, least: float, margin: float) -> np.ndarray:
+    """Return which problems are slower in one run beyond doubt. All are logarithms of ratios.
+
+    `gap` lies between that run's fastest sample and the other's third quartile. Interference only adds time,
+    so a kernel that is really slower is slower even at its best.
+    """
+    change, gap = change - max(drift, 0), gap - max(drift, 0)
+    # Noise that hides one problem's change averages out over many that share it.
+    shared = max(least, min(margin, SHARED_MARGIN))
+    together = gap.sum() > max(margin, least * len(gap)) and change.mean() > shared
+    return (gap > margin) | (together & (change > shared) & (gap > 0))
 
 
-def _noise_margin(old: DeviceResults, new: DeviceResults) -> float:
-    """Return the change that noise between the runs can explain.
+def _noise_margin(old: DeviceResults, new: DeviceResults) -> float | None:
+    """Return the change that noise between the runs can explain, if they share enough to tell.
 
     Samples within a run share the machine's state, so they understate it. But every variant that both runs
     timed on a problem is a repeat across them.
@@ -127,11 +138,11 @@ def _noise_margin(old: DeviceResults, new: DeviceResults) -> float:
     # Equal times come from the store, and are no repeats.
     repeats = np.array([change for change in changes if abs(change) > 1e-4])
     if len(repeats) < FEWEST_PAIRS:
-        return WIDEST_MARGIN if new.row["kind"] == "cpu" and len(repeats) * 2 > len(changes) else 0
+        return None
     repeats = repeats[:: -(-len(repeats) // MOST_PAIRS)]
     # Rousseeuw and Croux's Qn: real changes to half of the variants, or to all alike, hardly move it.
     distances = np.abs(repeats[:, None] - repeats)[np.triu_indices(len(repeats), 1)]
-    return min(SIGMAS * float(np.quantile(distances, 0.25)) / QUARTILE_DISTANCE, WIDEST_MARGIN)
+    return SIGMAS * float(np.quantile(distances, 0.25)) / QUARTILE_DISTANCE
 
 
 def _baseline_drift(old: DeviceResults, new: DeviceResults) -> float:
@@ -211,7 +222,11 @@ def describe(comparison: Comparison) -> list[Block]:
         for change in changes
     ]
     counts = ", ".join(f"{n:,} {verdict}" for verdict, n in Counter(c.verdict for c in changes).items())
-    margin = f" A change counts above {comparison.margin:.0%}." if comparison.margin is not None else ""
+    margin = (
+        f" One problem's change counts above {comparison.margin:.0%}."
+        if comparison.margin is not None
+        else ""
+    )
     return [
         Heading(comparison.device),
         *(Text(f"Warning: {warning}") for warning in comparison.warnings),

@@ -49,7 +49,8 @@ def test_planted_slowdown_is_flagged_on_one_problem_or_half_or_all(tmp_path, dev
         simulate(tmp_path / "new", 2, **device, slowdown=slowdown),
     )
     found = verdicts(old, new)
-    assert found[:planted].count("slower") >= 0.9 * planted and "slower" not in found[planted:]
+    assert "slower" in found[:planted] and "slower" not in found[planted:]
+    assert set(found[:planted]) <= ({"slower"} if device is QUIET else {"slower", "ambiguous"})
     assert "faster" in verdicts(new, old) and "slower" not in verdicts(new, old)
 
 
@@ -60,12 +61,19 @@ def test_slow_median_with_fast_samples_is_ambiguous(tmp_path):
     ) == ["ambiguous"]
 
 
-def test_cpu_whose_noise_is_unknown_gets_the_widest_margin(tmp_path):
-    old, new = (
-        load(tmp_path / name, {"a-1": times}, kind="cpu")
-        for name, times in {"old": [1, 1], "new": [1.3, 2]}.items()
-    )
-    assert verdicts(old, new) == ["ambiguous", "slower"]
+@pytest.mark.parametrize(("spread", "verdict"), [(0.002, "slower"), (0.05, "ambiguous")])
+def test_cpu_with_too_few_repeats_is_trusted_only_if_its_samples_are_steady(tmp_path, spread, verdict):
+    old = load(tmp_path / "old", {"a-1": [1, 1]}, kind="cpu", spread=spread)
+    new = load(tmp_path / "new", {"a-1": [1.3, 2.5]}, kind="cpu", spread=spread)
+    assert verdicts(old, new) == [verdict, "slower"]
+
+
+def test_noise_that_hides_one_doubled_time_does_not_hide_a_doubled_workload(tmp_path):
+    busy = {"kind": "cpu", "noise": (0.05, 0.2, 0.1)}
+    old = simulate(tmp_path / "old", 1, **busy)
+    one, every = np.where(np.arange(20) < 1, 2, 1), 2
+    assert verdicts(old, simulate(tmp_path / "one", 2, **busy, slowdown=one))[0] == "ambiguous"
+    assert verdicts(old, simulate(tmp_path / "every", 2, **busy, slowdown=every)).count("slower") > 10
 
 
 def test_slowdown_that_the_baseline_shares_is_the_machines(tmp_path):
