@@ -45,10 +45,11 @@ def run(variant, problem):
         problem.bytes / (5e12 if problem.bytes < 3e7 else 2.8e12) + 4 * tiles * (tile_m + tile_n) * k / 9e12
     )
     seconds = 4e-6 + (compute**3 + memory**3) ** (1 / 3)
-    launches, scratch = [Launch("multiply", (256 * tiles, splits), (256, 1), (0,) * 8)], {}
+    kernel = f"multiply_{quirks[0]:d}{quirks[1]:d}"
+    launches, scratch = [Launch(kernel, (256 * tiles, splits), (256, 1))], {}
     if splits > 1:
         scratch = {"parts": 4 * batch * m * n * splits}
-        launches.append(Launch("reduce", (math.ceil(batch * m * n / 256) * 256,), (256,), (0,) * 4))
+        launches.append(Launch("reduce", (math.ceil(batch * m * n / 256) * 256,), (256,)))
         seconds += 3e-6 + 2 * scratch["parts"] / 4e12
     noise = np.random.default_rng(zlib.crc32(repr((variant, problem.id)).encode())).normal(0, 0.03)
     return Sample(problem, Plan(tuple(launches), scratch), seconds * math.exp(noise))

@@ -23,7 +23,7 @@ VECTOR = 4  # elements in the usual wide load
 @dataclass(frozen=True)
 class Model:
     units: int  # the compute units of the device that was measured
-    kernel: str  # the kernel that does the main work
+    kernels: list[str]  # the names under which the main work is launched
     tile: tuple[int, int, int]  # what rows, columns and the reduction length are padded to
     weights: list[float]  # seconds for each unit of a term
     features: list[str]
@@ -45,9 +45,9 @@ class Model:
 def predict(model: Model, problem: Problem, plan: Plan) -> float:
     """Return the predicted seconds."""
     physical = (
-        terms(np.array([sizes(problem, plan, model.kernel)]), model.tile, model.units)[0] @ model.weights
+        terms(np.array([sizes(problem, plan, model.kernels)]), model.tile, model.units)[0] @ model.weights
     )
-    found = features(problem, plan, model.kernel, model.units)
+    found = features(problem, plan, model.kernels, model.units)
     x = np.array([found.get(name, 0.0) for name in model.features]) - model.centre
     distances = np.linalg.norm((np.array(model.points) - x) * model.scales, axis=1)
     return float(physical * np.exp(model.offset + x @ model.slopes + similarity(distances) @ model.pulls))
@@ -58,9 +58,9 @@ def similarity(distances: np.ndarray) -> np.ndarray:
     return (1 + distances) * np.exp(-distances)
 
 
-def sizes(problem: Problem, plan: Plan, kernel: str) -> list[float]:
+def sizes(problem: Problem, plan: Plan, kernels: Sequence[str]) -> list[float]:
     """Return the numbers that `terms` reads."""
-    main = _main_launch(plan, kernel)
+    main = _main_launch(plan, kernels)
     other_items = sum(math.prod(launch.global_size) for launch in plan.launches if launch is not main)
     counts = (_groups(main), len(plan.launches) - 1, other_items, sum(plan.scratch.values()))
     return [float(size) for size in (*problem.extents, problem.flops, problem.bytes, *counts)]
@@ -78,9 +78,9 @@ def terms(rows: np.ndarray, tile: Sequence[int], units: int) -> np.ndarray:
     return np.column_stack([*per_wave, *rest])
 
 
-def features(problem: Problem, plan: Plan, kernel: str, units: int) -> dict[str, float]:
+def features(problem: Problem, plan: Plan, kernels: Sequence[str], units: int) -> dict[str, float]:
     """Return what the correction may depend on. A difference of 1 is a flag, or a factor of 4 in a size."""
-    groups = _groups(_main_launch(plan, kernel))
+    groups = _groups(_main_launch(plan, kernels))
     counts = dict(zip(("batches", "rows", "columns", "length"), problem.extents, strict=True))
     flags = {f"{name}_ragged": size % VECTOR for name, size in counts.items()}
     counts |= {"groups_launched": groups, "traffic": problem.bytes}
@@ -102,8 +102,8 @@ def features(problem: Problem, plan: Plan, kernel: str, units: int) -> dict[str,
     return found | {name: float(bool(flag)) for name, flag in flags.items()}
 
 
-def _main_launch(plan: Plan, kernel: str) -> Launch:
-    return max(plan.launches, key=lambda one: (one.kernel == kernel, not one.prepare, len(one.args)))
+def _main_launch(plan: Plan, kernels: Sequence[str]) -> Launch:
+    return max(plan.launches, key=lambda one: (one.kernel in kernels, not one.prepare))
 
 
 def _groups(launch: Launch) -> int:

@@ -66,17 +66,16 @@ def _best_times(samples: Samples) -> dict[Problem, float]:
 
 def _fit(samples: Sequence[Sample], slack: np.ndarray, tiles: Sequence[int], units: int) -> Model:
     seconds = np.array([sample.seconds for sample in samples])
-    kernels = sorted({launch.kernel for sample in samples for launch in sample.plan.launches})
-    rows = {k: np.array([sizes(sample.problem, sample.plan, k) for sample in samples]) for k in kernels}
-    kernel = min(kernels, key=lambda k: _fit_terms(terms(rows[k], (1, 1, 1), units), seconds, slack)[1])
+    rows = {k: np.array([sizes(s.problem, s.plan, k) for s in samples]) for k in _possible_mains(samples)}
+    kernels = min(rows, key=lambda k: _fit_terms(terms(rows[k], (1, 1, 1), units), seconds, slack)[1])
 
     tile = [1, 1, 1]
     for axis in 0, 1, 2, 0, 1:
         trials = [[*tile[:axis], size, *tile[axis + 1 :]] for size in sorted({*TILES, *tiles}) if size > 0]
-        tile = min(trials, key=lambda t: _fit_terms(terms(rows[kernel], t, units), seconds, slack)[1])
-    quantities = terms(rows[kernel], tile, units)
+        tile = min(trials, key=lambda t: _fit_terms(terms(rows[kernels], t, units), seconds, slack)[1])
+    quantities = terms(rows[kernels], tile, units)
 
-    found = [features(sample.problem, sample.plan, kernel, units) for sample in samples]
+    found = [features(sample.problem, sample.plan, kernels, units) for sample in samples]
     names, x = _distinct_columns(found)
     centre = x.mean(axis=0).round(4)
     x = (x - centre).round(4)
@@ -99,7 +98,7 @@ def _fit(samples: Sequence[Sample], slack: np.ndarray, tiles: Sequence[int], uni
     pulls = np.linalg.solve(sum(_covariances(logs, x, slack)[0]), residual)
     return Model(
         units=units,
-        kernel=kernel,
+        kernels=list(kernels),
         tile=(tile[0], tile[1], tile[2]),
         weights=weights.tolist(),
         features=names,
@@ -110,6 +109,14 @@ def _fit(samples: Sequence[Sample], slack: np.ndarray, tiles: Sequence[int], uni
         pulls=(amplitude * pulls).tolist(),
         offset=offset,
     )
+
+
+def _possible_mains(samples: Sequence[Sample]) -> list[tuple[str, ...]]:
+    """Return guesses at the main work: one kernel, or all that take turns at one place in the plans."""
+    plans = {tuple(launch.kernel for launch in sample.plan.launches) for sample in samples}
+    shortest = min(map(len, plans))
+    places = {tuple(sorted({plan[at] for plan in plans})) for at in range(-shortest, shortest)}
+    return sorted(places | {(kernel,) for plan in plans for kernel in plan})
 
 
 def _distinct_columns(found: Sequence[Mapping[str, float]]) -> tuple[list[str], np.ndarray]:

@@ -6,7 +6,7 @@ import pytest
 import simulated_gpu
 
 from kernelpipe import Gemm
-from kernelpipe.tuning.dispatch import Model, predict
+from kernelpipe.tuning.dispatch import Model, predict, sizes
 from kernelpipe.tuning.dispatch_fit import fit_models, shares_of_best
 
 SEEDS = [Gemm(m=m, n=n, k=k) for m in (64, 2048) for n in (8, 128, 4096) for k in (256, 8192)]
@@ -44,3 +44,10 @@ def test_few_samples_give_a_model_that_is_plain_data_and_keeps_their_times(count
         stored = Model(**json.loads(json.dumps(dataclasses.asdict(model), allow_nan=False)))
         for problem, plan, seconds in samples[name]:
             assert predict(stored, problem, plan) == pytest.approx(seconds, rel=0.25)
+
+
+def test_main_work_is_found_under_each_of_its_names(models):
+    for model in models.values():
+        for sample in simulated_gpu.samples(shapes(12, 3))[str(simulated_gpu.VARIANTS[4])]:
+            groups = np.prod(sample.plan.launches[0].global_size) / 256
+            assert sizes(sample.problem, sample.plan, model.kernels)[6] == groups
