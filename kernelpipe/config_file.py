@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from kernelpipe.config import Config, SolverEntry
 from kernelpipe.errors import InputError, suggest
+from kernelpipe.files import relative
 
 MOST_BYTES = 16 << 20
 MOST_VALUES = 1_000_000  # counting each alias as what it stands for
@@ -30,7 +31,7 @@ class ConfigFiles:
         for depth in range(len(names), 0, -1):
             for path, lines in self._lines.items():
                 if names[:depth] in lines:
-                    return f"{_shown(path)}, line {lines[names[:depth]]}"
+                    return f"{relative(path)}, line {lines[names[:depth]]}"
         return "the config"
 
     @contextmanager
@@ -94,10 +95,11 @@ def _key_lines(path: Path) -> dict[Keys, int]:
     # For each open collection: its keys, whether it is a mapping, its items so far, the last key, its
     # anchor, and the count of values before it.
     stack: list[list[Any]] = []
-    values, anchors = 0, dict[str, int]()
+    values, anchors, shown = 0, dict[str, int](), relative(path)
     try:
         for event in yaml.parse(path.read_bytes(), _LOADER):
-            where = f"{_shown(path)}, line {event.start_mark.line + 1}"
+            line = event.start_mark.line + 1 if event.start_mark else 0
+            where = f"{shown}, line {line}"
             if isinstance(event, yaml.CollectionEndEvent):
                 *_, anchor, before = stack.pop()
                 anchors[anchor] = values - before
@@ -110,12 +112,12 @@ def _key_lines(path: Path) -> dict[Keys, int]:
             if stack:
                 outer, is_mapping, count, key = stack[-1][:4]
                 if not is_mapping or count % 2 == 0:
-                    key = getattr(event, "value", None) if is_mapping else str(count)
+                    key = str(getattr(event, "value", None) if is_mapping else count)
                     if (*outer, key) in lines and key != "<<":
                         raise InputError(
                             f"{where}: '{key}' is set on line {lines[*outer, key]} too. Keep one."
                         )
-                    lines[*outer, key] = event.start_mark.line + 1
+                    lines[*outer, key] = line
                 keys, stack[-1][2:4] = (*outer, key), (count + 1, key)
             elif not isinstance(event, yaml.MappingStartEvent) and getattr(event, "value", True):
                 raise InputError(f"{where}: a config holds keys and values, such as 'workloads: [resnet50]'.")
@@ -130,8 +132,6 @@ def _unreadable(path: Path, error: Exception) -> InputError:
     mark = getattr(error, "problem_mark", None)
     problem = getattr(error, "problem", None) or str(error).splitlines()[0]
     line = f", line {mark.line + 1}" if mark else ""
-    return InputError(f"{_shown(path)}{line}: this is not valid YAML: {problem}. Check indents and brackets.")
-
-
-def _shown(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    return InputError(
+        f"{relative(path)}{line}: this is not valid YAML: {problem}. Check indents and brackets."
+    )

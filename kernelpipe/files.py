@@ -16,6 +16,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def relative(path: Path) -> Path:
+    """Return a path from the working folder, if it lies in it."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
 def files_below(path: Path) -> list[Path]:
     """Return a folder's files without caches and hidden ones, or the path itself if it is a file."""
     if path.is_file():

@@ -21,7 +21,7 @@ def command(
     from kernelpipe.tables import read_table
 
     folders = results or [Path("results")]
-    root, keep, claims = store or folders[0] / "store", set(), []
+    root, keep, claims = store or folders[0] / "store", set[str](), []
     for folder in dict.fromkeys(folder.resolve() for folder in folders):
         devices = [folder / row["device"] for row in read_table(folder / "devices.parquet")]
         claims.append(claim(folder))

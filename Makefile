@@ -1,0 +1,22 @@
+# `make run` and `make test` set up first if they have to. ARGS goes to Snakemake or pytest.
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: run test lint setup
+
+run: $(READY)
+	$(BIN)/snakemake --cores all $(ARGS)
+
+test: $(READY)
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+setup:
+	scripts/setup
+
+$(READY): pyproject.toml constraints.txt
+	scripts/setup
