@@ -5,7 +5,7 @@
 
 // Packs the patches of the WIDTH pixels from `pixel` on, over `channels` channels from `channel` on.
 // Pixels whose inputs lie evenly spaced form a run, which takes one masked load for each tap and channel.
-INLINE void pack_patches(global floats *to, global const float *x, ConvShape p, int pixel, int channel, int channels) {
+APART void pack_patches(global floats *to, global const float *x, ConvShape p, int pixel, int channel, int channels) {
   const int plane = p.h * p.w, taps = p.r * p.s, size = p.n * p.c * plane;
   const int lanes = min(WIDTH, p.n * p.out_h * p.out_w - pixel);
   const bool rows_join = (long)p.stride_h * p.w == (long)p.stride_w * p.out_w;
@@ -24,11 +24,11 @@ INLINE void pack_patches(global floats *to, global const float *x, ConvShape p, 
     } while (rows_join && lane < lanes && out_y < p.out_h);
     if (out_y == p.out_h) out_y = 0, image++;
 
-    const ints in_run = LANES >= first & LANES < lane;
+    const ints in_run = LANES >= first && LANES < lane;
     for (int r = 0; r < p.r; r++)
       for (int s = 0; s < p.s; s++) {
         const int down = r * p.dilation_h, right = s * p.dilation_w;
-        const ints inside = in_run & rows + down < (uint)p.h & columns + right < (uint)p.w;
+        const ints inside = in_run && rows + down < (uint)p.h && columns + right < (uint)p.w;
         global floats *cell = to + (r * p.s + s) * VECTORS;
         long at = origin + (long)down * p.w + right;
         ROLLED for (int c = 0; c < channels; c++, at += plane, cell += taps * VECTORS) {
@@ -50,22 +50,22 @@ INLINE void pack_patches(global floats *to, global const float *x, ConvShape p, 
 
 kernel GROUP_OF(1) void conv_cpu(global const float *x, global const float *w, global const float *bias,
                                  global float *y, ConvShape p, global floats *scratch, Blocks blocks) {
-  global floats *block = own_scratch(scratch, blocks);
   const int filters = p.k / p.groups, channels = p.c / p.groups, taps = p.r * p.s, plane = p.out_h * p.out_w;
-  const int first_row = own_rows(filters, 0), end_row = own_rows(filters, 1), across = (p.n * plane - 1) / WIDTH + 1;
-  const int end = part_start(p.groups * across, get_global_size(0), get_global_id(0) + 1);
-  for (int at = part_start(p.groups * across, get_global_size(0), get_global_id(0)), vectors; at < end; at += vectors) {
+  const int across = (p.n * plane - 1) / WIDTH + 1;
+  const Share own = own_share(p.groups * across, filters, scratch, blocks);
+  global floats *block = own.scratch;
+  for (int at = own.first_vector, vectors; at < own.end_vector; at += vectors) {
     const int group = at / across, pixel = at % across * WIDTH;
-    vectors = next_block(min(end - at, across - at % across), blocks);
+    vectors = next_block(min(own.end_vector - at, across - at % across), blocks);
     for (int channel = 0, count; channel < channels; channel += count) {
       count = min(blocks.depth / taps, channels - channel);
       const int depth = count * taps, last = channel + count == channels;
       for (int vector = 0; vector < vectors; vector++)
         pack_patches(block + slot(vector, depth), x, p, pixel + vector * WIDTH, group * channels + channel, count);
-      const Left left = {w + ((group * filters + first_row) * channels + channel) * taps, channels * taps, 1};
+      const Left left = {w + ((group * filters + own.first_row) * channels + channel) * taps, channels * taps, 1};
       const Output out = {y + group * filters * plane, bias + group * filters, p.n * plane, plane, p.k * plane,
                           1, channel > 0, p.bias && last, p.relu && last};
-      multiply_block(left, first_row, end_row, block, depth, vectors, out, pixel);
+      multiply_block(left, own.first_row, own.end_row, block, depth, vectors, out, pixel);
     }
   }
 }

@@ -3,7 +3,7 @@
 #include "cpu_core.h"
 
 // `from` is the block's first element, and `columns` are left in its row.
-INLINE void pack_block(global floats *block, global const float *from, int n, int depth, int vectors, int columns) {
+APART void pack_block(global floats *block, global const float *from, int n, int depth, int vectors, int columns) {
   const int whole = min(vectors, columns / WIDTH) / VECTORS * VECTORS;
   for (int step = 0; step < depth; step++, from += n, block += VECTORS) {
     ROLLED for (int vector = 0; vector < whole; vector += VECTORS)
@@ -16,7 +16,7 @@ INLINE void pack_block(global floats *block, global const float *from, int n, in
   }
 }
 
-INLINE void pack_transposed(global floats *block, global const float *from, int k, int depth, int vectors,
+APART void pack_transposed(global floats *block, global const float *from, int k, int depth, int vectors,
                             int columns) {
   for (int vector = 0; vector < vectors; vector++, from += (long)WIDTH * k) {
     global floats *to = block + slot(vector, depth);
@@ -35,7 +35,7 @@ INLINE void pack_transposed(global floats *block, global const float *from, int 
 
 #define STRIPS 16  // as in solver.py
 
-INLINE Left pack_strips(global float *to, global const float *from, int m, int depth, int rows) {
+APART Left pack_strips(global float *to, global const float *from, int m, int depth, int rows) {
   // An odd number of vectors between steps spreads them over the cache's sets.
   const int pitch = (STRIPS * ROWS / WIDTH | 1) * WIDTH;
   for (int step = 0; step < depth; step++, from += m)
@@ -49,21 +49,21 @@ INLINE Left pack_strips(global float *to, global const float *from, int m, int d
 kernel GROUP_OF(1) void gemm_cpu(global const float *a, global const float *b, global float *c, int batches, int m,
                                  int n, int k, int trans_a, int trans_b, float alpha, float beta,
                                  global floats *scratch, Blocks blocks) {
-  global floats *block = own_scratch(scratch, blocks);
+  const int across = (n - 1) / WIDTH + 1;
+  const Share own = own_share(batches * across, m, scratch, blocks);
+  global floats *block = own.scratch;
   global float *strips = (global float *)(block + blocks.depth * blocks.vectors);
-  const int first_row = own_rows(m, 0), end_row = own_rows(m, 1), across = (n - 1) / WIDTH + 1;
-  const int end = part_start(batches * across, get_global_size(0), get_global_id(0) + 1);
-  for (int at = part_start(batches * across, get_global_size(0), get_global_id(0)), vectors; at < end; at += vectors) {
+  for (int at = own.first_vector, vectors; at < own.end_vector; at += vectors) {
     const long batch = at / across;
     const int column = at % across * WIDTH;
-    vectors = next_block(min(end - at, across - at % across), blocks);
+    vectors = next_block(min(own.end_vector - at, across - at % across), blocks);
     for (long step = 0; step < k; step += blocks.depth) {
       const int depth = min((long)blocks.depth, k - step);
       if (trans_b) pack_transposed(block, b + (batch * n + column) * k + step, k, depth, vectors, n - column);
       else pack_block(block, b + (batch * k + step) * n + column, n, depth, vectors, n - column);
       const Output out = {c + batch * m * n, c, n, n, 0, alpha, step ? 1 : beta, false, false};
-      for (int row = first_row, rows; row < end_row; row += rows) {
-        rows = trans_a ? min(STRIPS * ROWS, end_row - row) : end_row - row;
+      for (int row = own.first_row, rows; row < own.end_row; row += rows) {
+        rows = trans_a ? min(STRIPS * ROWS, own.end_row - row) : own.end_row - row;
         Left left = {a + (batch * m + row) * k + step, k, 1};
         if (trans_a) left = pack_strips(strips, a + (batch * k + step) * m + row, m, depth, rows);
         multiply_block(left, row, row + rows, block, depth, vectors, out, column);

@@ -17,10 +17,14 @@ SPACE = {
     "DEPTH": [128, 256, 512, 1024],
     "BLOCK_KB": [64, 128, 256, 512],
 }
-# The best for AVX-512, AVX2 and NEON come first.
+# For AVX-512, AVX2 and NEON in turn; `allows` drops those that are too wide.
 GUESSES = [
     dict(zip(SPACE, values, strict=True))
-    for values in [(16, 8, 3, 512, 512), (16, 6, 4, 512, 256), (8, 6, 2, 256, 128), (4, 6, 4, 256, 128)]
+    for values in [
+        *((16, 8, 3, 512, 512), (16, 6, 4, 512, 256), (16, 8, 3, 1024, 512), (16, 6, 4, 256, 512)),
+        *((8, 6, 2, 256, 128), (8, 4, 3, 512, 256)),
+        (4, 6, 4, 256, 128),
+    ]
 ]
 
 # Packing a vector, and fetching a float of the left matrix, in units of one vector multiply-add.

@@ -26,13 +26,17 @@ typedef struct {
   int biased, relu;
 } Output;
 
-INLINE global floats *own_scratch(global floats *scratch, Blocks blocks) {
-  return scratch + (get_global_id(1) * get_global_size(0) + get_global_id(0)) * blocks.scratch;
-}
+typedef struct {
+  int first_vector, end_vector, first_row, end_row;
+  global floats *scratch;
+} Share;
 
-// This work-item's first row (side 0), or the end of its rows (side 1).
-INLINE int own_rows(int rows, int side) {
-  return min((long)rows, (long)ROWS * part_start(CEIL_DIV((long)rows, ROWS), get_global_size(1), get_global_id(1) + side));
+INLINE Share own_share(int vectors, int rows, global floats *scratch, Blocks blocks) {
+  const int i = get_global_id(0), j = get_global_id(1), across = get_global_size(0), down = get_global_size(1);
+  const int strips = (rows - 1) / ROWS + 1;
+  return (Share){part_start(vectors, across, i), part_start(vectors, across, i + 1), ROWS * part_start(strips, down, j),
+                 j + 1 == down ? rows : ROWS * part_start(strips, down, j + 1),
+                 scratch + (long)(j * across + i) * blocks.scratch};
 }
 
 // Returns the width of the next block, so that the vectors that are left fall into blocks of like width.
@@ -45,84 +49,90 @@ INLINE int next_block(int left, Blocks blocks) {
 INLINE int slot(int vector, int depth) { return vector / VECTORS * depth * VECTORS + vector % VECTORS; }
 
 // `vectors` is a constant. Rows past `rows` repeat the last one.
-INLINE void multiply_tile(floats sum[ROWS][VECTORS], int vectors, Left a, int rows, global const floats *panel,
-                          int depth) {
+INLINE void multiply(floats sum[ROWS][VECTORS], int vectors, const Left *a, int rows, global const floats *panel,
+                     int depth) {
   global const float *row[ROWS];
   UNROLL for (int i = 0; i < ROWS; i++) {
-    row[i] = a.at + (long)min(i, rows - 1) * a.row;
-    UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = 0;
+    row[i] = a->at + (long)min(i, rows - 1) * a->row;
+    UNROLL for (int j = 0; j < VECTORS; j++) sum[i][j] = 0;
   }
-  long at = 0;
   global const floats *const end = panel + (long)depth * VECTORS;
+  long at = 0;
   ROLLED do {
     UNROLL for (int i = 0; i < ROWS; i++)
-      UNROLL for (int j = 0; j < vectors; j++) sum[i][j] += row[i][at] * panel[j];
-    at += a.step, panel += VECTORS;
+      UNROLL for (int j = 0; j < VECTORS; j++)
+        if (j < vectors) sum[i][j] += row[i][at] * panel[j];
+    at += a->step, panel += VECTORS;
   } while (panel != end);
 }
 
-INLINE floats finish(floats sum, floats old, Output out, int row) {
-  return activate_vector(out.alpha * sum + (out.beta * old + (out.biased ? out.bias[row] : 0)), out.relu);
+// Turns sums into outputs, given the bias and the old outputs.
+INLINE floats finish(floats sum, float bias, floats old, Output out) {
+  return activate_vector(out.alpha * sum + (out.beta * old + bias), out.relu);
 }
 
-// Stores a whole tile whose columns lie in one run.
-INLINE void store_tile(floats sum[ROWS][VECTORS], Output out, global float *to, int row) {
-  if (out.beta != 0) {
-    UNROLL for (int i = 0; i < ROWS; i++)
-      UNROLL for (int j = 0; j < VECTORS; j++) {
-        global float *at = to + (long)i * out.span + j * WIDTH;
-        store_vector(at, finish(sum[i][j], load_vector(at), out, row + i));
-      }
-  } else {
-    UNROLL for (int i = 0; i < ROWS; i++)
-      UNROLL for (int j = 0; j < VECTORS; j++)
-        store_vector(to + (long)i * out.span + j * WIDTH, finish(sum[i][j], 0, out, row + i));
+// A whole tile whose columns lie in one run goes from the registers to its place.
+APART void whole_tile(const Left *a, global const floats *panel, int depth, const Output *output, global float *to,
+                      int row) {
+  UNROLL for (int i = 0; i < ROWS; i++)
+    UNROLL for (int j = 0; j < VECTORS * WIDTH; j += 16) PREFETCH(to + (long)i * output->span + j + 15);
+  floats sum[ROWS][VECTORS];
+  multiply(sum, VECTORS, a, ROWS, panel, depth);
+  const Output out = *output;
+  UNROLL for (int i = 0; i < ROWS; i++, to += out.span) {
+    const float bias = out.biased ? out.bias[row + i] : 0;
+    floats old[VECTORS] = {0};
+    if (out.beta != 0) {
+      UNROLL for (int j = 0; j < VECTORS; j++) old[j] = load_vector(to + j * WIDTH);
+    }
+    UNROLL for (int j = 0; j < VECTORS; j++) store_vector(to + j * WIDTH, finish(sum[i][j], bias, old[j], out));
   }
 }
 
+// Any other tile, of VECTORS vectors or one, goes through memory.
+APART void edge_tile(floats spilled[VECTORS][ROWS + 1], int vectors, const Left *a, int rows,
+                     global const floats *panel, int depth) {
+  floats sum[ROWS][VECTORS];
+  if (vectors == VECTORS) multiply(sum, VECTORS, a, rows, panel, depth);
+  else multiply(sum, 1, a, rows, panel, depth);
+  UNROLL for (int i = 0; i < ROWS; i++)
+    UNROLL for (int j = 0; j < VECTORS; j++) spilled[j][i] = sum[i][j];
+}
+
 // Stores `rows` vectors that start at `column`, run by run. One more vector must be readable.
-INLINE void store_edge(const floats *sum, Output out, int row, int rows, int column) {
+APART void store_edge(const floats *sum, const Output *output, int row, int rows, int column) {
+  const Output out = *output;
   const int lanes = min(WIDTH, out.columns - column);
   int run = column / out.span, offset = column % out.span;
   for (int lane = 0, count; lane < lanes; lane += count, run++, offset = 0) {
     count = min(lanes - lane, out.span - offset);
     global float *to = out.at + (long)run * out.jump + (long)row * out.span + offset;
     ROLLED for (int i = 0; i < rows; i++, to += out.span) {
-      const floats part = load_vector((const float *)(sum + i) + lane);
-      store_some(to, finish(part, out.beta != 0 ? load_some(to, count) : 0, out, row + i), count);
+      const floats part = *(const unaligned *)((const float *)(sum + i) + lane);
+      const floats old = out.beta != 0 ? load_some(to, count) : 0;
+      store_some(to, finish(part, out.biased ? out.bias[row + i] : 0, old, out), count);
     }
   }
 }
 
 // Multiplies rows `row` to `end` by a packed block whose first column is `column`. `a` starts at `row`.
-INLINE void multiply_block(Left a, int row, int end, global const floats *block, int depth, int vectors,
-                           Output out, int column) {
+APART void multiply_block(Left a, int row, int end, global const floats *block, int depth, int vectors, Output out,
+                          int column) {
   const int first_run = column / out.span, first_offset = column % out.span;
-  for (; row < end; row += ROWS, a.at += (long)ROWS * a.row) {
-    const int rows = min(ROWS, end - row);
-    int run = first_run, offset = first_offset;
+  for (int rows; row < end; row += rows, a.at += (long)ROWS * a.row) {
+    rows = min(ROWS, end - row);
+    long run = first_run, offset = first_offset;
     for (int vector = 0, count; vector < vectors; vector += count) {
-      floats sum[ROWS][VECTORS], spilled[VECTORS][ROWS + 1];
       global const floats *panel = block + slot(vector, depth);
-      global float *to = out.at + (long)run * out.jump + (long)row * out.span + offset;
       count = vectors - vector >= VECTORS ? VECTORS : 1;
-      const bool whole = rows == ROWS && out.span - offset >= VECTORS * WIDTH;
-      for (offset += count * WIDTH; offset >= out.span; offset -= out.span) run++;
-      if (count == VECTORS) {
-        UNROLL for (int i = 0; i < ROWS; i++)
-          UNROLL for (int j = 0; j < VECTORS * WIDTH; j += 16) PREFETCH(to + (long)i * out.span + j + 15);
-        multiply_tile(sum, VECTORS, a, rows, panel, depth);
-        if (whole) {
-          store_tile(sum, out, to, row);
-          continue;
-        }
-        UNROLL for (int i = 0; i < ROWS; i++)
-          UNROLL for (int j = 0; j < VECTORS; j++) spilled[j][i] = sum[i][j];
+      if (rows == ROWS && count == VECTORS && out.span - offset >= VECTORS * WIDTH) {
+        whole_tile(&a, panel, depth, &out, out.at + run * out.jump + (long)row * out.span + offset, row);
       } else {
-        multiply_tile(sum, 1, a, rows, panel, depth);
-        UNROLL for (int i = 0; i < ROWS; i++) spilled[0][i] = sum[i][0];
+        floats spilled[VECTORS][ROWS + 1];
+        edge_tile(spilled, count, &a, rows, panel, depth);
+        ROLLED for (int j = 0; j < count; j++) store_edge(spilled[j], &out, row, rows, column + (vector + j) * WIDTH);
       }
-      ROLLED for (int j = 0; j < count; j++) store_edge(spilled[j], out, row, rows, column + (vector + j) * WIDTH);
+      ROLLED for (offset += count * WIDTH; offset >= out.span; offset -= out.span) run++;
     }
   }
 }

@@ -7,9 +7,21 @@ typedef JOIN(float, WIDTH) floats;
 typedef JOIN(int, WIDTH) ints;
 typedef JOIN(uint, WIDTH) uints;
 #define as_uints JOIN(as_uint, WIDTH)
-#define load_vector(from) JOIN(vload, WIDTH)(0, from)
-#define store_vector(to, value) JOIN(vstore, WIDTH)(value, 0, to)
 #define ROLLED _Pragma("nounroll")
+
+// A function of its own has all the registers to itself. PoCL also compiles a kernel's body three times,
+// and such a function only once. It must not ask for the work-item's ids, or PoCL inlines it after all.
+// Without a stated width, LLVM splits AVX-512 vectors in two in a function whose calls pass none.
+#if defined(__clang__) && defined(__x86_64__)
+#define APART static __attribute__((noinline, min_vector_width(32 * WIDTH)))
+#else
+#define APART static __attribute__((noinline))
+#endif
+
+// PoCL's vstore16 stores in four pieces, so unaligned vectors have a type of their own.
+typedef floats unaligned __attribute__((aligned(4)));
+#define load_vector(from) (*(global const unaligned *)(from))
+#define store_vector(to, value) (*(global unaligned *)(to) = (value))
 
 #if WIDTH == 16
 #define LANES (ints)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)

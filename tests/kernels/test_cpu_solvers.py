@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 import pytest
 from direct import assert_matches_float64
+from under_oclgrind import under_oclgrind
 
 from kernelpipe import Conv, Gemm
 from kernelpipe.catalog import builtin_solvers, find_solver, load_solver
@@ -92,3 +93,14 @@ def test_random_variant_planned_for_another_cpu_matches_float64(name, width, cor
 @pytest.mark.parametrize("width", [4, 8, 16])
 def test_first_guess_has_the_width_of_the_device(name, width, device):
     assert first_guess(solver_on(name, device, vector_width=width)).params["WIDTH"] == width
+
+
+def check_small_shapes(device, queue, name):
+    rng, solver = np.random.default_rng(1), solver_on(name, device, compute_units=4)
+    small = [p for p in random_problems(solver.op, rng, 200) if p.flops < 40_000]
+    assert assert_matches_float64(queue, Variant(solver, solver.guesses[0]), small[:16], rng) >= 8
+
+
+@pytest.mark.parametrize("name", SOLVERS)
+def test_oclgrind_finds_no_bad_access_or_race(name):
+    assert under_oclgrind(check_small_shapes, name, races=True) == ""
