@@ -1,0 +1,108 @@
+"""CLBlast's GEMM and convgemm on one problem's buffers."""
+
+import ctypes
+import time
+from collections.abc import Callable, Mapping
+from ctypes import byref, c_float, c_size_t, c_void_p
+from typing import Any
+
+import numpy as np
+
+from kernelpipe.baselines._clblast_library import Overrides, configured, invoke
+from kernelpipe.opencl.foreign import Memory
+from kernelpipe.opencl.timing import time_calls
+
+ROW_MAJOR, NO_TRANSPOSE, TRANSPOSE, CROSS_CORRELATION = 101, 111, 112, 151
+
+
+class ClblastCall:
+    def __init__(self, queue: Any, problem: Any, inputs: Mapping[str, np.ndarray]) -> None:
+        self.queue, self.problem = queue, problem
+        self.overrides: Overrides = {}
+        self.memory = {name: Memory(queue, tensor.size) for name, tensor in problem.tensors().items()}
+        for name, tensor in problem.tensors().items():
+            if tensor.role == "in":
+                self.memory[name].write(inputs[name])
+        self.output = self.memory[problem.output]
+        self._old_output = inputs["c"] if problem.tensors()[problem.output].role == "inout" else None
+        self._queue_pointer = ctypes.pointer(c_void_p(queue.int_ptr))
+        self._temporary = Memory(queue, 1)
+        self._check = ""
+
+    @property
+    def routine(self) -> str:
+        if self.problem.op == "conv":
+            return "Sconvgemm"
+        return "SgemmStridedBatched" if self.problem.batch > 1 else "SgemmWithTempBuffer"
+
+    @property
+    def detail(self) -> str:
+        chosen = [f"{name}={value}" for params in self.overrides.values() for name, value in params.items()]
+        return f"{self.routine}, {' '.join(chosen) or 'stock parameters'}{self._check}"
+
+    def use(self, overrides: Overrides) -> None:
+        """Take these parameters and run once on a fresh output. CLBlast compiles at the first call."""
+        self.overrides = overrides
+        self._reset_output()
+        self._enqueuer()()
+        self.queue.finish()
+
+    def clock(self) -> None:
+        """Note one call's time by the host's clock in `detail`, as a check on the driver's markers."""
+        enqueue, start = self._enqueuer(), time.perf_counter()
+        enqueue()
+        self.queue.finish()
+        self._check = f"; {(time.perf_counter() - start) * 1e3:.3f} ms by the host's clock"
+
+    def time(self, count: int, cold: bool) -> list[float]:
+        # CLBlast's own event covers only the last of its kernels, so the whole call is bracketed.
+        enqueue = self._enqueuer()
+        if self._old_output is None:
+            return list(time_calls(self.queue, enqueue, count, cold))
+        samples: list[float] = []
+        for _ in range(count):
+            self._reset_output()
+            samples += time_calls(self.queue, enqueue, 1, cold)
+        return samples
+
+    def result(self) -> np.ndarray:
+        if self._old_output is not None:
+            self.use(self.overrides)  # timing may have repeated a call, and so added to c twice
+        return self.output.read().reshape(self.problem.tensors()[self.problem.output].shape)
+
+    def _reset_output(self) -> None:
+        if self._old_output is None:
+            self.output.fill(np.nan)
+        else:
+            self.output.write(self._old_output)
+
+    def _enqueuer(self) -> Callable[[], None]:
+        library, name = configured(self.queue.device, self.overrides), f"CLBlast{self.routine}"
+        args = self._conv_args() if self.problem.op == "conv" else self._gemm_args(library)
+        return lambda: invoke(library, name, *args)
+
+    def _operand(self, name: str, *sizes: int) -> list[Any]:
+        return [c_void_p(self.memory[name].handle), *map(c_size_t, (0, *sizes))]
+
+    def _conv_args(self) -> list[Any]:
+        p = self.problem
+        geometry = p.pad_top, p.pad_left, p.stride_h, p.stride_w, p.dilation_h, p.dilation_w
+        sizes = map(c_size_t, (p.c, p.h, p.w, p.r, p.s, *geometry, p.k, p.n))
+        operands = [part for name in "xwy" for part in self._operand(name)]
+        return [CROSS_CORRELATION, *sizes, *operands, self._queue_pointer, None]
+
+    def _gemm_args(self, library: ctypes.CDLL) -> list[Any]:
+        p, tensors = self.problem, self.problem.tensors()
+        transposes = [TRANSPOSE if flag else NO_TRANSPOSE for flag in (p.trans_a, p.trans_b)]
+        shape = [ROW_MAJOR, *transposes, *map(c_size_t, (p.m, p.n, p.k))]
+        a, b, c = (self._operand(name, tensors[name].shape[-1]) for name in "abc")
+        alpha, beta, queue = c_float(p.alpha), c_float(p.beta), self._queue_pointer
+        if p.batch > 1:
+            a_size, b_size, c_size = (c_size_t(tensors[name].size // p.batch) for name in "abc")
+            return [*shape, alpha, *a, a_size, *b, b_size, beta, *c, c_size, c_size_t(p.batch), queue, None]
+        # Plain Sgemm would allocate its scratch in every call, while ours is allocated once.
+        needed = c_size_t()
+        invoke(library, "CLBlastSGemmTempBufferSize", *shape, *a[1:], *b[1:], *c[1:], queue, byref(needed))
+        if needed.value > 4 * self._temporary.size:
+            self._temporary = Memory(self.queue, -(-needed.value // 4))
+        return [*shape, alpha, *a, *b, beta, *c, queue, None, c_void_p(self._temporary.handle)]
