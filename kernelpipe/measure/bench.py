@@ -1,5 +1,6 @@
 """The parent's side of a measuring worker: it sets the deadlines, and replaces a worker that is spoiled."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -94,6 +95,7 @@ class Bench:
         self._worker: Worker | None = None
         self._problem: Problem | None = None
         self._bound: dict[str, str] = {}  # the candidates that the worker holds for this problem
+        self._launched: set[str] = set()  # by this worker, on any problem
         self._unopened: tuple[Problem, Failure] | None = None
 
     def __enter__(self) -> Self:
@@ -105,7 +107,19 @@ class Bench:
 
     def burst(self, candidate: Candidate, problem: Problem, plan: Plan, count: int, mirrored: bool) -> Any:
         """Launch `count` times, and return what `Session.burst` does. Raises Failure."""
+        try:
+            return self._burst(candidate, problem, plan, count, mirrored)
+        except Failure as failure:
+            # A worker can die of damage that an earlier variant did, so only a fresh one's death counts.
+            if failure.status not in ("crash", "skipped") or not self._launched - {candidate.id}:
+                raise
+            print(f"trying {candidate.id} again in a new worker: {failure.log}", file=sys.stderr)
+        self._unopened = None
+        return self._burst(candidate, problem, plan, count, mirrored)
+
+    def _burst(self, candidate: Candidate, problem: Problem, plan: Plan, count: int, mirrored: bool) -> Any:
         self._open(problem)
+        self._launched.add(candidate.id)
         first, cold = candidate.id not in self._bound, self.timing["cache"] == "cold"
         if first:
             self._bound[candidate.id] = self._bind(candidate, plan)
@@ -130,6 +144,7 @@ class Bench:
             raise self._unopened[1]
         if not self._worker or not self._worker.usable:
             self.__exit__()
+            self._launched.clear()
             environment = {
                 k: v for name in self.baselines for k, v in load_baseline(name).environment.items()
             }

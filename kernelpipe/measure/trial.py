@@ -109,18 +109,26 @@ class Trial:
 
 
 def _key(bench: Bench, candidate: Candidate, problem: Problem, plan: Plan, protocol: Any) -> str:
+    what: tuple[Any, ...]
     if candidate.variant and candidate.build:
         computes = any(isinstance(arg, Computed) for launch in plan.launches for arg in launch.args)
         what = candidate.build["key"], plan.data(), computes and candidate.variant.solver.code
     else:
         what = candidate.baseline, _baseline_code(str(candidate.baseline)), bench.device.identity
     timing = [bench.timing[name] for name in ("cache", "budget_s", "precision")]
-    return digest(what, candidate.error_factor, problem.id, _method_code(type(problem)), timing, protocol)
+    return digest(
+        what,
+        candidate.error_factor,
+        problem.id,
+        _method_code(inspect.getfile(type(problem))),
+        timing,
+        protocol,
+    )
 
 
 @functools.cache
-def _method_code(kind: Any) -> str:
-    module = Path(inspect.getfile(kind))
+def _method_code(op_file: str) -> str:
+    module = Path(op_file)
     return hash_files(*(PACKAGE / name for name in METHOD), module, module.with_suffix(".cl"))
 
 

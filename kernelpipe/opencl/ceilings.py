@@ -27,7 +27,7 @@ def measure_ceilings(queue: Any) -> dict[str, float]:
     items, steps = device.max_compute_units * 32 * harness.group, 1 << 15 if harness.on_cpu else 1 << 12
     sums = harness.upload(np.zeros((CHAINS + items) * width, np.float32))
     arithmetic = fastest(
-        "multiply_add", items, harness.group, sums, np.int32(steps), *np.float32([0.99, 0.37])
+        "multiply_add", items, harness.group, sums, np.int32(steps), np.float32(0.99), np.float32(0.37)
     )
 
     nbytes = min(128 << 20 if harness.on_cpu else 1 << 30, device.global_mem_size // 8 >> 20 << 20)

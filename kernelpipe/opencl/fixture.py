@@ -14,6 +14,7 @@ from kernelpipe.ops import Problem
 from kernelpipe.ops.dtypes import DTYPES, numpy_type
 
 SLOTS = 192  # words for the audits' findings, three a buffer; the tallies follow
+SCRIBBLE = 0x6B6B  # large and finite in every storage type
 CLEAN = 0xFFFFFFFF
 TALLY = np.dtype(
     [(name, "f4") for name in ("high", "low", "worst", "got", "expected")]
@@ -36,6 +37,8 @@ class Fixture:
         self._findings = np.full(SLOTS + groups * TALLY.itemsize // 4, CLEAN, np.uint32)
         self._device_findings = harness.upload(self._findings)
         self._checksums = self._tally(1.0)["checksum"].copy()
+        # PoCL compiles a kernel at its first launch, which must not count against a variant's deadline.
+        self.check({}, 1.0)
 
     def host_inputs(self) -> dict[str, np.ndarray]:
         """Return the inputs as they are before any launch. They last until the next call."""
@@ -60,6 +63,10 @@ class Fixture:
             self.output.copy_from(self._pristine[self.problem.output])
         else:
             self.output.spoil()
+
+    def scribble(self) -> None:
+        """Overwrite the output with a finite value, and leave its guards as they are."""
+        self.harness.fill(self.output.whole, SCRIBBLE, self.output.nbytes, GUARD)
 
     def check(self, scratch: dict[str, Guarded], error_factor: float) -> dict[str, Any]:
         """Return the evidence on the output. Raises Failure if anything else was written."""
@@ -128,11 +135,12 @@ class Fixture:
     def _create(self, name: str) -> None:
         tensor = self.tensors[name]
         poison = OUTPUT_POISON if name == self.problem.output else INPUT_POISON
-        self.buffers[name] = Guarded(self.harness, tensor.nbytes, poison)
+        slot = len(self.buffers)
+        self.buffers[name] = Guarded(self.harness, f"tensor {slot}", tensor.nbytes, poison)
         self.buffers[name].spoil()
         if tensor.role == "out":
             return
-        pristine = self._pristine[name] = Guarded(self.harness, tensor.nbytes, poison)
+        pristine = self._pristine[name] = Guarded(self.harness, f"pristine {slot}", tensor.nbytes, poison)
         pristine.spoil()
         if tensor.role == "zeros":
             self.harness.fill(pristine.whole, 0, tensor.nbytes, GUARD)

@@ -16,6 +16,7 @@ GUARD = 16384  # bytes before and after a tensor; a multiple of every device's a
 # output that still holds the pattern was never written.
 OUTPUT_POISON, INPUT_POISON = 0x7FA5, 0x7F96
 SKETCH_PARTS = 8
+SLACK = 32 << 20  # an arena is made this much larger, so that it seldom has to grow
 
 
 def build_file(queue: Any, path: Path, **defines: int) -> Any:
@@ -32,6 +33,9 @@ class Harness:
         program = build_file(queue, Path(__file__).with_suffix(".cl"), GUARD=GUARD, GROUP=self.group)
         self.kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
         self._staging: dict[str, np.ndarray] = {}
+        self._arenas: dict[str, Any] = {}
+        self._outgrown: list[Any] = []
+        self._large = min(queue.device.global_mem_size // 4, queue.device.max_mem_alloc_size - SLACK)
 
     def groups(self, count: int) -> int:
         """Return how many work-groups share a range: a multiple of the sketch's parts."""
@@ -47,6 +51,25 @@ class Harness:
 
     def allocate(self, nbytes: int) -> Any:
         return cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, nbytes)
+
+    def arena(self, name: str, nbytes: int) -> Any:
+        """Return an allocation of at least this size, which is shared with all who ask by this name."""
+        if name not in self._arenas or self._arenas[name].size < nbytes:
+            self._outgrown.append(self._arenas.get(name))
+            self._arenas[name] = self.allocate(
+                nbytes + min(nbytes, SLACK) if nbytes < self._large else nbytes
+            )
+        return self._arenas[name]
+
+    def trim(self, wanted: int) -> None:
+        """Release outgrown arenas, and all of them if room is short. No sub-buffer of one may be alive.
+
+        NVIDIA's driver can crash when a buffer is released before its sub-buffers.
+        """
+        self.queue.finish()
+        self._outgrown.clear()
+        if sum(arena.size for arena in self._arenas.values()) + 4 * wanted > 2 * self._large:
+            self._arenas.clear()
 
     def upload(self, array: np.ndarray) -> Any:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
@@ -74,9 +97,9 @@ def harness_for(queue: Any) -> Harness:
 class Guarded:
     """A buffer between two poisoned guard zones. A variant sees only `inner`."""
 
-    def __init__(self, harness: Harness, nbytes: int, poison: int, whole: Any = None) -> None:
+    def __init__(self, harness: Harness, arena: str, nbytes: int, poison: int) -> None:
         self.harness, self.nbytes, self.poison = harness, nbytes + nbytes % 2, poison
-        self.whole = whole or harness.allocate(self.extent(nbytes))
+        self.whole = harness.arena(arena, self.extent(nbytes))
         self.inner = self.whole.get_sub_region(GUARD, max(nbytes, 1))
 
     @staticmethod

@@ -1,5 +1,7 @@
 """What a worker does on request: build programs, and launch and check them on a problem."""
 
+import faulthandler
+import itertools
 import time
 from pathlib import Path
 from typing import Any
@@ -29,11 +31,11 @@ MOST_PROGRAMS = 512  # beyond these, the one loaded longest ago is released
 
 class Session:
     def __init__(self, device: Device, solver_folders: list[Path]) -> None:
+        faulthandler.enable(all_threads=False)
         self.queue = open_queue(device, profiling=True)
         # Requests can hold a solver's own functions and ops, which unpickle only once it is imported.
         self._solvers = {folder: load_solver(folder, device) for folder in solver_folders}
         self._programs: dict[str, Any] = {}
-        self._arenas: list[Any] = []
         self._plans: dict[str, BoundPlan] = {}
         self._calls: dict[str, Call] = {}
         self.fixture: Fixture
@@ -85,6 +87,7 @@ class Session:
         self._plans.clear()
         self._calls.clear()
         vars(self).pop("fixture", None)
+        harness_for(self.queue).trim(problem.bytes)
         timer_for(self.queue)
         self.fixture = Fixture(harness_for(self.queue), problem)
 
@@ -110,9 +113,14 @@ class Session:
         fixture.mirror(mirrored)
         fixture.reset_output()
 
+        launched = itertools.count(1)
+
         def launch() -> list[Any]:
             if fixture.in_place:
                 fixture.reset_output()
+            elif next(launched) % count == 0 and count > 1:
+                # A kernel that works only once must not pass on what its first launch left.
+                fixture.scribble()
             if cold:
                 timer.evict()
             return bound.enqueue()
@@ -147,8 +155,6 @@ class Session:
         """Return a plan's scratch buffers, poisoned. All plans share the allocations under them."""
         harness, scratch = harness_for(self.queue), {}
         for slot, (name, nbytes) in enumerate(plan.scratch.items()):
-            if slot == len(self._arenas) or self._arenas[slot].size < Guarded.extent(nbytes):
-                self._arenas[slot : slot + 1] = [harness.allocate(Guarded.extent(nbytes))]
-            scratch[name] = Guarded(harness, nbytes, OUTPUT_POISON + 1 + slot % 16, self._arenas[slot])
+            scratch[name] = Guarded(harness, f"scratch {slot}", nbytes, OUTPUT_POISON + 1 + slot % 16)
             scratch[name].spoil()
         return scratch

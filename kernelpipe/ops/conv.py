@@ -50,7 +50,7 @@ class Conv(Problem):
 
     @classmethod
     def expand(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        expanded = {}
+        expanded: dict[str, Any] = {}
         for key, axes in _SHORTHANDS.items():
             if key in fields:
                 pair = fields[key] if isinstance(fields[key], list | tuple) else [fields[key]] * 2

@@ -24,7 +24,7 @@ USELESS_VARIANTS = 200
 
 def main(job: Job) -> None:
     rows = job.earlier("variants")
-    standings, skipped = Standings(job, rows), {}
+    standings, skipped = Standings(job, rows), dict[str, str]()
     if job.is_final:
         finalists = standings.finalists(job.settings["search"]["finalists"])
         rows = [row | {"finalist": row["variant"] in finalists} for row in rows]

@@ -47,7 +47,8 @@ def main(job: Job) -> None:
         bench.restore_builds(list(finalists.values()))
         with timing_lock(job.device):
             for name, record in check_edges(bench, shapes).items():
-                note(name, record["problem"], record, "edge")
+                # An edge shape can be over within one tick of the timer.
+                note(name, record["problem"], record | {"seconds": 1.0}, "edge")
         surveyed = [c for name, c in finalists.items() if name in near_best and name not in reasons]
         for problem, records in _survey(job, bench, surveyed):
             shape = {"problem": problem.id, "op": problem.op, "spec": json.dumps(problem.spec())}
