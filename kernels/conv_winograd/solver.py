@@ -20,16 +20,14 @@ class ConvWinograd(TiledSolver):
     guesses = [
         {"POINTS": count, **points(tiling)[0]}
         for count, tiling in [
-            (6, (64, 128, 16, 8, 8, 1, 168)),
-            (6, (64, 64, 16, 8, 4, 1, 128)),
-            (6, (128, 128, 16, 16, 8, 1, 255)),
-            (4, (64, 64, 16, 8, 4, 1, 128)),
-            (6, (128, 64, 16, 8, 8, 1, 168)),
-            (6, (64, 32, 32, 4, 4, 2, 128)),
-            (4, (128, 64, 16, 8, 8, 1, 168)),
-            (6, (128, 128, 8, 8, 8, 1, 128)),
-            (4, (32, 64, 32, 4, 4, 2, 128)),
-            (6, (128, 32, 16, 8, 4, 1, 128)),
+            (6, (64, 64, 16, 8, 4, 1)),
+            (6, (128, 64, 16, 8, 8, 1)),
+            (4, (64, 64, 16, 8, 4, 1)),
+            (6, (32, 128, 16, 4, 8, 1)),
+            (6, (128, 32, 16, 8, 4, 1)),
+            (6, (64, 128, 16, 8, 8, 1)),
+            (4, (128, 64, 16, 8, 8, 1)),
+            (6, (64, 32, 32, 4, 4, 2)),
         ]
     ]
 
@@ -63,7 +61,7 @@ class ConvWinograd(TiledSolver):
         return {"SHAPE": problem.shape, "PRODUCT": _product(params, problem), "ONLY": problem.r}
 
     def error_factor(self, params: Params) -> float:
-        return 24.0 if params["POINTS"] == 6 else 4.0
+        return 24.0 if params["POINTS"] == 6 else 2.0
 
     def saving(self, params: Params) -> float:
         return 4.0 if params["POINTS"] == 6 else 2.25

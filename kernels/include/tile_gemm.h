@@ -23,6 +23,10 @@ INLINE void gemm_tile(global const float *restrict a, global const float *restri
     EACH_SUM(i, j)
       if (row_of(i) < rows && column_of(j) < columns)
         *(global float4 *)(c + row_of(i) * p.n + column_of(j)) = alpha * sums.at[i][j];
+  } else if (beta == 0) {  // apart from the general case, so that it compiles to no branches
+    EACH_SUM(i, j)
+      update(c + row_of(i) * p.n + column_of(j), row_of(i) < rows ? columns - column_of(j) : 0,
+             alpha * sums.at[i][j], 0);
   } else {
     EACH_SUM(i, j)
       if (row_of(i) < rows) update(c + row_of(i) * p.n + column_of(j), columns - column_of(j), alpha * sums.at[i][j], beta);

@@ -1,7 +1,6 @@
 """The host's side of tile_layout.h: which tiles exist, and into how many splits to cut a sum."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from kernelpipe.solver import Params
 
 from .sizes import ceil_div
 
-NAMES = ("TILE_M", "TILE_N", "TILE_K", "ITEM_M", "ITEM_N", "SLICES", "REGISTERS")
+NAMES = ("TILE_M", "TILE_N", "TILE_K", "ITEM_M", "ITEM_N", "SLICES")
 SPACE = {
     "TILE_M": [16, 32, 64, 128, 256],
     "TILE_N": [16, 32, 64, 128, 256],
@@ -19,14 +18,14 @@ SPACE = {
     "ITEM_M": [4, 8, 16],
     "ITEM_N": [4, 8, 16],
     "SLICES": [1, 2, 4, 8],
-    "REGISTERS": [128, 168, 255],  # the most that a work-item may use, where the compiler takes a limit
 }
 
-# What the choice of splits assumes of a GPU, in clock cycles. Only their ratios matter.
-FMAS_PER_CYCLE = 100  # of one compute unit
-STAGE_LATENCY = 900  # from asking for a stage to having it
-JOIN_LATENCY = 6000  # one more kernel
-FLOATS_PER_CYCLE = 3  # of one compute unit, to or from scratch
+# What the choice of splits assumes of a GPU, in clock cycles, fitted to sweeps of the splits on an H100.
+FMAS_PER_CYCLE = 107  # of one compute unit, before the reads of local memory
+STAGE_LATENCY = 400  # the part of a stage that other work-groups' stages can overlap
+JOIN_LATENCY = 10_500  # one more kernel
+FLOATS_PER_CYCLE = 9  # of one compute unit, to or from scratch
+MOST_REGISTERS = 255  # of a work-item
 REGISTER_FILE = 65536
 MOST_PARTIALS = 1 << 26
 
@@ -38,7 +37,6 @@ class Tiling(NamedTuple):
     item_m: int
     item_n: int
     slices: int
-    registers: int
 
     @classmethod
     def of(cls, params: Params) -> "Tiling":
@@ -79,14 +77,12 @@ def split_sum(t: Tiling, extents: tuple[int, int, int, int], units: int) -> tupl
         ceil_div(steps, t.tile_k),
         matrices * rows * columns,
     )
-    resident = max(1, REGISTER_FILE // (t.items * min(t.registers, t.needed_registers + 24)))
-    stage = t.tile_m * t.tile_n * t.tile_k / FMAS_PER_CYCLE
+    resident = max(1, REGISTER_FILE // (t.items * min(MOST_REGISTERS, t.needed_registers * 4 // 3)))
+    stage = t.tile_m * t.tile_n * t.tile_k / FMAS_PER_CYCLE * (1 + 1 / t.item_m + 1 / t.item_n)
 
     def cycles(splits: int) -> float:
         each = ceil_div(blocks * splits, units)
-        main = (ceil_div(stages, splits) + 2) * math.hypot(
-            each * stage, ceil_div(each, resident) * STAGE_LATENCY
-        )
+        main = (ceil_div(stages, splits) + 1) * (each * stage + ceil_div(each, resident) * STAGE_LATENCY)
         return main + (splits > 1) * (JOIN_LATENCY + 2 * splits * outputs / (FLOATS_PER_CYCLE * units))
 
     filling = {units * each // blocks for each in (1, 2, 3, 4, 6, 8, 12, 16)}
@@ -110,17 +106,8 @@ class TiledSolver(Solver):
             and max(64, t.tile_m // 4, t.tile_n // 4) <= t.items <= min(512, device.max_work_group_size)
             and 4 <= t.tile_k // t.slices <= 32
             and t.local_bytes <= device.local_mem_size
-            and t.needed_registers <= t.registers <= REGISTER_FILE // t.items
-            # Limits that change nothing would make copies of one variant.
-            and (
-                t.registers == 128
-                or (device.compute_capability > 0 and t.needed_registers > 80)
-                or (t.registers == 255 and t.needed_registers > 128)
-            )
+            and t.needed_registers <= min(MOST_REGISTERS, REGISTER_FILE // t.items) - 16
         )
-
-    def options(self, params: Params) -> list[str]:
-        return [f"-cl-nv-maxrregcount={params['REGISTERS']}"] if self.device.compute_capability else []
 
     def tiles(self, params: Params) -> list[int]:
         return [params[name] for name in NAMES[:3]]
