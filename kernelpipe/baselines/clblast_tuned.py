@@ -47,7 +47,7 @@ class Search:
         call.use(self.space.overrides(best) if best else {})
 
     def _candidates(self, times: Mapping[Point, float], kind: str, device: Any) -> Iterator[Point]:
-        """Yield earlier winners, then the other known points, then new neighbours of the leader in `times`."""
+        """Yield earlier winners, the other known points, then new neighbours of the leader in `times`."""
 
         def fits(point: Point) -> bool:
             return self.space.fits(point, device.max_work_group_size, device.local_mem_size)
