@@ -73,8 +73,8 @@ def provenance(device: DeviceResults) -> Iterator[Block]:
     if command := invocation.get("command"):
         yield Text("This command reproduces the results:")
         yield Code(command if isinstance(command, str) else " ".join(command))
-    if device.config:
+    if config := {key: value for key, value in device.config.items() if value is not None}:
         yield Code(
-            yaml.safe_dump(text.portable(device.config), sort_keys=False, allow_unicode=True),
+            yaml.safe_dump(text.portable(config), sort_keys=False, allow_unicode=True),
             "The whole config",
         )
