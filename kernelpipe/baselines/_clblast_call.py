@@ -27,18 +27,13 @@ class ClblastCall:
         self._old_output = inputs["c"] if problem.tensors()[problem.output].role == "inout" else None
         self._queue_pointer = ctypes.pointer(c_void_p(queue.int_ptr))
         self._temporary = Memory(queue, 1)
-        self._check = ""
+        self.detail = self.routine
 
     @property
     def routine(self) -> str:
         if self.problem.op == "conv":
             return "Sconvgemm"
         return "SgemmStridedBatched" if self.problem.batch > 1 else "SgemmWithTempBuffer"
-
-    @property
-    def detail(self) -> str:
-        chosen = [f"{name}={value}" for params in self.overrides.values() for name, value in params.items()]
-        return f"{self.routine}, {' '.join(chosen) or 'stock parameters'}{self._check}"
 
     def use(self, overrides: Overrides) -> None:
         """Take these parameters and run once on a fresh output. CLBlast compiles at the first call."""
@@ -47,12 +42,14 @@ class ClblastCall:
         self._enqueuer()()
         self.queue.finish()
 
-    def clock(self) -> None:
-        """Note one call's time by the host's clock in `detail`, as a check on the driver's markers."""
+    def describe(self) -> None:
+        """Set `detail`. It has one call's time by the host's clock, as a check on the driver's markers."""
         enqueue, start = self._enqueuer(), time.perf_counter()
         enqueue()
         self.queue.finish()
-        self._check = f"; {(time.perf_counter() - start) * 1e3:.3f} ms by the host's clock"
+        clock = f"{(time.perf_counter() - start) * 1e3:.3f} ms by the host's clock"
+        chosen = [f"{name}={value}" for params in self.overrides.values() for name, value in params.items()]
+        self.detail = f"{self.routine}, {' '.join(chosen) or 'stock parameters'}; {clock}"
 
     def time(self, count: int, cold: bool) -> list[float]:
         # CLBlast's own event covers only the last of its kernels, so the whole call is bracketed.

@@ -1,5 +1,6 @@
 """Finding and loading CLBlast, and calling its C interface."""
 
+import atexit
 import ctypes
 import struct
 import tempfile
@@ -24,7 +25,7 @@ class ClblastError(RuntimeError):
 
 @cache
 def stock_library() -> ctypes.CDLL:
-    return ctypes.CDLL(SONAME)
+    return _load(SONAME)
 
 
 def library_file() -> Path:
@@ -42,7 +43,14 @@ def private_library() -> ctypes.CDLL:
     with tempfile.NamedTemporaryFile(suffix=".so") as file:
         file.write(image)
         file.flush()
-        return ctypes.CDLL(file.name)
+        return _load(file.name)
+
+
+def _load(name: str) -> ctypes.CDLL:
+    library = ctypes.CDLL(name)
+    # Left to C++'s destructors, its cached programs are released after the driver has shut down.
+    atexit.register(library.CLBlastClearCache)
+    return library
 
 
 def _unshare_symbols(image: bytearray) -> None:

@@ -39,7 +39,7 @@ class Clblast(Baseline):
 
         call = ClblastCall(queue, problem, inputs)
         self.choose_parameters(call)
-        call.clock()
+        call.describe()
         return call
 
     def choose_parameters(self, call: Any) -> None:
