@@ -10,7 +10,7 @@ def test_merged_report_shows_what_one_devices_set_loses_on_another(tmp_path):
     y = write_results(tmp_path / "y", {"a-1": [4, 4], "b-1": [2, 2]}, device="y", selected=["b-1"])
     z = write_results(tmp_path / "z", {"c-1": [4, 4]}, device="z", selected=["c-1"])
     markdown = (merge(tmp_path / "all", [x, y, z], "All") / "report.md").read_text("utf-8")
-    assert "| y | gemm | 2 | **0.50×** | **0.50×** |" in markdown
+    assert "| y | x | gemm | 2 | **0.50×** | **0.50×** |" in markdown
     assert "| x | y | gemm | 1 of 1 | 2 of 2 | 50.0% |" in markdown
     assert "| y | x | gemm | 1 of 1 | 2 of 2 | 25.0% |" in markdown
     assert "| x | z | gemm | 0 of 1 | 0 of 2 | not measured |" in markdown

@@ -120,6 +120,7 @@ def test_imported_times_count_but_are_never_called_verified(tmp_path):
     }
     summary, markdown = report(write_results(tmp_path, {"a-1": [1e-3]}, changes=changes, imported=True))
     assert "imported and not verified" in summary and "1 of 1 problem timed, total 1.00 ms" in summary
+    assert "whole plan" not in markdown
     assert "not verified" in markdown and "Verified" not in markdown and "verified kernel" not in markdown
 
 

@@ -10,17 +10,19 @@ from kernelpipe.report.document import Block, Cell, Heading, Rows, Table, Text
 
 def compare_devices(devices: list[Links]) -> Iterator[Block]:
     yield Heading("Devices compared", 2)
-    first = devices[0].device
     speeds: Rows = []
-    for links, op in itertools.product(devices[1:], first.problems):
-        if found := analysis.ratio(first, op, links.device.best):
-            ratios = [cells.ratio(1 / found.total), cells.ratio(1 / found.geomean)]
-            speeds.append([links.device.slug, op, cells.amount(found.problems), *ratios])
-    if not speeds:
-        yield Text(f"No other device solved a problem that {first.slug} solved.")
+    for first, second in itertools.combinations((links.device for links in devices), 2):
+        for op in second.problems:
+            if found := analysis.ratio(second, op, first.best):
+                ratios = [cells.ratio(found.total), cells.ratio(found.geomean)]
+                speeds.append([second.slug, first.slug, op, cells.amount(found.problems), *ratios])
+    if speeds:
+        yield Table(
+            ["Device", "Against", "Op", "Shared problems", "Weighted total", "Geometric mean"], speeds
+        )
+        yield Text("Above 1, the device in the first column is the faster. The weights are its own.", "note")
     else:
-        yield Table(["Device", "Op", "Shared problems", "Weighted total", "Geometric mean"], speeds)
-        yield Text(f"A ratio is the time on {first.slug} over the time on this device.", "note")
+        yield Text("No problem has a time on two devices.")
     yield from _transfer(devices)
     rows: Rows = []
     owners = {problem: links for links in devices for problem in links.device.ops}

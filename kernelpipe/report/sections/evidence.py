@@ -51,7 +51,9 @@ def _reason(reason: str) -> str:
 
 def provenance(device: DeviceResults) -> Iterator[Block]:
     info, invocation = json.loads(device.row["info"] or "{}"), text.portable(device.invocation)
-    about, timing = device.about["runs"], device.config.get("timing")
+    # Another tool's times owe nothing to our protocol.
+    protocol = {} if device.imported else device.config
+    about, timing = device.about["runs"], protocol.get("timing")
     units = f", {text.count(info['compute_units'], 'compute unit')}" if info.get("compute_units") else ""
     versions = {"kernelpipe": about.get("version"), **(invocation.get("versions") or {})}
     facts = {
@@ -65,8 +67,8 @@ def provenance(device: DeviceResults) -> Iterator[Block]:
         "Timing": timing
         and f"The median of the whole plan, sampled until its 95% confidence interval is within "
         f"{timing['precision'] * 100:g}% or {text.duration(timing['budget_s'])} is spent.",
-        "Verification": "verify" in device.config
-        and f"Every element, within {device.config['verify']['tolerance']:g}× the derived error bound, "
+        "Verification": "verify" in protocol
+        and f"Every element, within {protocol['verify']['tolerance']:g}× the derived error bound, "
         "times the variant's error factor.",
     }
     yield Table(["Fact", "Value"], [[name, str(value)] for name, value in facts.items() if value])

@@ -37,11 +37,12 @@ def problem_table(links: Links) -> Iterator[Block]:
     against = [f"vs {name}" for name in device.baselines]
     later = ["Roofline", "Weight × time", "Preparation", "Best variant", "Remarks"]
     yield Table(["Problem", "Weight", "Time", "95% CI", "Rate", *against, *later], rows)
-    yield Text(
-        "A time is the median of the whole plan, and includes any preparation of the weights. "
-        "A ratio is the baseline's time, shown with it, over ours.",
-        "note",
-    )
+    note = "A time is the median of the whole plan, and includes any preparation of the weights."
+    if device.imported:
+        note = "A time is as the other tool gave it, and may leave out steps such as layout transforms."
+    if against:
+        note += " A ratio is the baseline's time, shown with it, over ours."
+    yield Text(note, "note")
 
 
 def _against(device: DeviceResults, problem: str, name: str, variant: str) -> Cell | None:

@@ -55,8 +55,10 @@ def answer(results: Results, devices: list[Links]) -> list[Block]:
         blocks.append(Table(["Device", "Op", "Against", "Weighted total", "Geometric mean", "Lost"], peers))
         note += (
             " A ratio is the baseline's time over ours, so above 1 we are faster. It covers the problems that"
-            " both solved. Our whole plan is timed, with packing and filter transforms."
+            " both solved."
         )
+        if any(device.baselines and not device.imported for device in results.devices):
+            note += " Our whole plan is timed, with packing and filter transforms."
     return [*blocks, Text(note, "note"), *(Text(line) for line in _caveats(results))]
 
 
@@ -64,7 +66,7 @@ def summary(results: Results) -> str:
     """Return the lines that a run prints at its end."""
     lines = []
     for device in results.devices:
-        lines.append(_label(device) + (", imported and not verified" if device.imported else ""))
+        lines.append(_label(device))
         for op in device.problems:
             lines += _op_lines(device, op)
         if device.unsolved:
@@ -94,7 +96,8 @@ def _op_lines(device: DeviceResults, op: str) -> list[str]:
 
 def _label(device: DeviceResults) -> str:
     cache = f", {device.cache} cache" if device.cache else ""
-    return text.one_line(f"{device.row['name']}{cache}")
+    origin = ", imported and not verified" if device.imported else ""
+    return text.one_line(f"{device.row['name']}{cache}{origin}")
 
 
 def _verdict(device: DeviceResults) -> Text:
@@ -104,7 +107,7 @@ def _verdict(device: DeviceResults) -> Text:
             f"{_label(device)}: no variant passed on {problems}: {_named(device, device.unsolved)}.", "bad"
         )
     if device.imported:
-        return Text(f"{_label(device)}: these times are imported from another tool, and not verified.", "bad")
+        return Text(f"{_label(device)}: the times are as another tool gave them.", "bad")
     problems = text.count(len(device.ops), "problem")
     return Text(f"{_label(device)}: every problem has a verified kernel ({problems}).", "good")
 
