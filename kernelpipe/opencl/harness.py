@@ -2,7 +2,7 @@
 
 import functools
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -16,12 +16,22 @@ GUARD = 16384  # bytes before and after a tensor; a multiple of every device's a
 # output that still holds the pattern was never written.
 OUTPUT_POISON, INPUT_POISON = 0x7FA5, 0x7F96
 SKETCH_PARTS = 8
-SLACK = 32 << 20  # an arena is made this much larger, so that it seldom has to grow
+SMALLEST_ARENA = 8 << 20
 
 
 def build_file(queue: Any, path: Path, **defines: int) -> Any:
     head = "".join(f"#define {name} {value}\n" for name, value in defines.items())
     return build_program(queue, head + inline_headers(path.read_text(encoding="utf-8"), (INCLUDE,)))
+
+
+class Arena(NamedTuple):
+    """An allocation, and all of it after the first guard.
+
+    NVIDIA's driver now and then crashes in releasing a sub-buffer, so an arena has one, and both are kept.
+    """
+
+    whole: Any
+    inner: Any
 
 
 class Harness:
@@ -33,9 +43,8 @@ class Harness:
         program = build_file(queue, Path(__file__).with_suffix(".cl"), GUARD=GUARD, GROUP=self.group)
         self.kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
         self._staging: dict[str, np.ndarray] = {}
-        self._arenas: dict[str, Any] = {}
-        self._outgrown: list[Any] = []
-        self._large = min(queue.device.global_mem_size // 4, queue.device.max_mem_alloc_size - SLACK)
+        self._arenas: dict[str, list[Arena]] = {}
+        self._roomy_up_to = min(queue.device.global_mem_size // 32, queue.device.max_mem_alloc_size)
 
     def groups(self, count: int) -> int:
         """Return how many work-groups share a range: a multiple of the sketch's parts."""
@@ -52,23 +61,20 @@ class Harness:
     def allocate(self, nbytes: int) -> Any:
         return cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, nbytes)
 
-    def arena(self, name: str, nbytes: int) -> Any:
+    def arena(self, name: str, nbytes: int) -> Arena:
         """Return an allocation of at least this size, which is shared with all who ask by this name."""
-        if name not in self._arenas or self._arenas[name].size < nbytes:
-            self._outgrown.append(self._arenas.get(name))
-            self._arenas[name] = self.allocate(
-                nbytes + min(nbytes, SLACK) if nbytes < self._large else nbytes
-            )
-        return self._arenas[name]
+        arenas = self._arenas.setdefault(name, [])
+        if not arenas or arenas[-1].whole.size < nbytes:
+            roomy = 2 * max(nbytes, SMALLEST_ARENA)
+            whole = self.allocate(roomy if roomy <= self._roomy_up_to else max(nbytes, 2 * GUARD))
+            arenas.append(Arena(whole, whole.get_sub_region(GUARD, whole.size - GUARD)))
+        return arenas[-1]
 
-    def trim(self, wanted: int) -> None:
-        """Release outgrown arenas, and all of them if room is short. No sub-buffer of one may be alive.
-
-        NVIDIA's driver can crash when a buffer is released before its sub-buffers.
-        """
-        self.queue.finish()
-        self._outgrown.clear()
-        if sum(arena.size for arena in self._arenas.values()) + 4 * wanted > 2 * self._large:
+    def make_room(self, nbytes: int) -> None:
+        """Release every arena if a problem of this size might not fit beside them."""
+        held = sum(arena.whole.size for arenas in self._arenas.values() for arena in arenas)
+        if held + 8 * nbytes > self.queue.device.global_mem_size * 3 // 4:
+            self.queue.finish()
             self._arenas.clear()
 
     def upload(self, array: np.ndarray) -> Any:
@@ -99,8 +105,7 @@ class Guarded:
 
     def __init__(self, harness: Harness, arena: str, nbytes: int, poison: int) -> None:
         self.harness, self.nbytes, self.poison = harness, nbytes + nbytes % 2, poison
-        self.whole = harness.arena(arena, self.extent(nbytes))
-        self.inner = self.whole.get_sub_region(GUARD, max(nbytes, 1))
+        self.whole, self.inner = harness.arena(arena, self.extent(nbytes))
 
     @staticmethod
     def extent(nbytes: int) -> int:

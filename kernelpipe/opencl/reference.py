@@ -49,7 +49,7 @@ def make_reference(
 def _from_kernel(harness: Harness, problem: Problem, inputs: dict[str, Guarded], launch: Any) -> Reference:
     tensors = problem.tensors()
     count = tensors[problem.output].size
-    exact, magnitude = harness.arena("exact", 4 * count), harness.arena("magnitude", 4 * count)
+    exact, magnitude = (harness.arena(name, 4 * count).whole for name in ("exact", "magnitude"))
     for buffer in exact, magnitude:
         harness.fill(buffer, 0x7FFF, 4 * count)
     kernel, items, args = launch

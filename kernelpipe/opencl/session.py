@@ -87,7 +87,7 @@ class Session:
         self._plans.clear()
         self._calls.clear()
         vars(self).pop("fixture", None)
-        harness_for(self.queue).trim(problem.bytes)
+        harness_for(self.queue).make_room(problem.bytes)
         timer_for(self.queue)
         self.fixture = Fixture(harness_for(self.queue), problem)
 

@@ -19,6 +19,7 @@ class Timer:
     def __init__(self, queue: Any) -> None:
         self.queue, self.harness = queue, harness_for(queue)
         self._sink = self.harness.allocate(4)
+        self._host_s = HOST_S_PER_CALL
         steps = 50_000
         event = [self._block(steps) for _ in range(2)][-1]
         event.wait()
@@ -29,16 +30,18 @@ class Timer:
 
         The launches then run back to back, so their times hold none of the host's cost.
         """
-        seconds = HOST_S_PER_CALL * (count * commands + 1)
-        for _ in range(2):
+        commands = count * commands + 2
+        for _ in range(3):
+            seconds = self._host_s * commands
             started = time.perf_counter()
             self._block(int(min(seconds, LONGEST_BLOCK_S) * self._steps_per_second))
             events = [enqueue() for _ in range(count)]
             host = time.perf_counter() - started
             events[-1][-1].wait()
+            # The next block allows for twice what this one needed, but shrinks only slowly.
+            self._host_s = min(max(2 * host / commands, 0.9 * self._host_s), 10 * HOST_S_PER_CALL)
             if host < seconds + sum(span(event, event) for event in events[0]):
                 break
-            seconds = 2 * host
         return events
 
     def evict(self) -> None:
