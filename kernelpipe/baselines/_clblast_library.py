@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import os
 import struct
 import tempfile
 from collections.abc import Mapping
@@ -32,7 +33,7 @@ def library_file() -> Path:
     """Return the file that the dynamic loader chose."""
     info = (c_char_p * 4)()  # a Dl_info, whose first field is the path
     ctypes.CDLL(None).dladdr(ctypes.cast(stock_library().CLBlastSgemm, c_void_p), info)
-    return Path(info[0].decode())
+    return Path(os.fsdecode(info[0] or SONAME))
 
 
 @cache

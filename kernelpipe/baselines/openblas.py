@@ -49,7 +49,7 @@ class OpenBlas(Baseline):
         return call
 
 
-def _blas() -> dict[str, Any]:
+def _blas() -> Mapping[str, Any]:
     return np.show_config(mode="dicts")["Build Dependencies"]["blas"]
 
 
