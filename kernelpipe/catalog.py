@@ -4,6 +4,7 @@ import importlib
 import sys
 import traceback
 import types
+from collections.abc import Mapping
 from pathlib import Path
 
 from kernelpipe.device import Device
@@ -53,16 +54,21 @@ def load_solver(folder: Path, device: Device | None = None, include: Path = INCL
     ]
     if len(classes) != 1:
         raise InputError(f"{file}: it defines {len(classes)} subclasses of Solver. Define exactly one.")
-    solver = classes[0]()
+    try:
+        solver = classes[0]()
+    except Exception as error:
+        raise InputError(blame(error, folder)) from error
     op = getattr(solver, "op", "")
     if op not in OPS:
         raise InputError(f"{file}: op is '{op}'. {suggest(op, OPS)}")
-    for name, values in solver.space.items():
-        if not name.isidentifier() or not isinstance(values, list | tuple | range) or not values:
-            raise InputError(f"{file}: space['{name}'] must be a C identifier with a list of values.")
+    _check_space(solver.space, file)
     solver.name, solver.folder, solver.include = folder.name, folder, include
-    imported = [m for name, m in sorted(sys.modules.items()) if name.startswith(f"{module.__package__}.")]
-    solver.code = hash_files(*(Path(m.__file__) for m in imported if m.__file__))
+    imported = [
+        m for name, m in sorted(sys.modules.copy().items()) if name.startswith(f"{module.__package__}.")
+    ]
+    # The folder's other modules count too, since a method may import one when it is called.
+    modules = [Path(m.__file__) for m in imported if m.__file__]
+    solver.code = hash_files(*sorted(folder.glob("*.py")), *(m for m in modules if m.parent != folder))
     if device:
         solver.device = device
     return solver
@@ -75,6 +81,18 @@ def blame(error: BaseException, folder: Path) -> str:
         return f"{error.filename}, line {error.lineno}: {error.msg}"
     place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else folder / "solver.py"
     return f"{place}: {type(error).__name__}: {error}"
+
+
+def _check_space(space: object, file: Path) -> None:
+    if not isinstance(space, Mapping):
+        raise InputError(f"{file}: space must be a dict, such as {{'GROUP': [16, 64]}}.")
+    for name, values in space.items():
+        if not str(name).isidentifier() or not isinstance(values, list | tuple | range) or not values:
+            raise InputError(f"{file}: space['{name}'] must be a C identifier with a list of values.")
+        for value in values:
+            # Parameters are stored as JSON, from which other types would not come back as they were.
+            if not isinstance(value, int | float | str):
+                raise InputError(f"{file}: space['{name}'] holds {value!r}. Use an int, a float or a str.")
 
 
 def _import(folder: Path, include: Path) -> types.ModuleType:

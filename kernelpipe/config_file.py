@@ -1,5 +1,6 @@
 """Validating a config, and naming the file and line of what is wrong in it."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ MOST_BYTES = 16 << 20
 MOST_VALUES = 1_000_000  # counting each alias as what it stands for
 DEEPEST = 16
 Keys = tuple[str, ...]
+_SCIENTIFIC = re.compile(r"[-+]?(\d+|\d*\.\d+|\d+\.)[eE][-+]?\d+")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -50,6 +52,8 @@ class ConfigFiles:
         for key in "devices", "workloads", "solvers", "baselines":
             if isinstance(values.get(key), str | dict):
                 values[key] = [values[key]]
+        if isinstance(values.get("workloads"), list):
+            values["workloads"] = [_with_floats(entry) for entry in values["workloads"]]
         try:
             return Config.model_validate(values)
         except ValidationError as error:
@@ -65,6 +69,14 @@ def load_values(path: Path) -> dict[str, Any]:
         return yaml.load(path.read_bytes(), _LOADER) or {}
     except (yaml.YAMLError, ValueError) as error:
         raise _unreadable(path, error) from None
+
+
+def _with_floats(entry: Any) -> Any:
+    """Read `alpha: 1e-3` as a number. YAML 1.1 wants a point in it, and else makes it a string."""
+    if not isinstance(entry, dict):
+        return entry
+    texts = {key: value for key, value in entry.items() if isinstance(value, str) and key != "name"}
+    return entry | {key: float(text) for key, text in texts.items() if _SCIENTIFIC.fullmatch(text)}
 
 
 def _explain(keys: Sequence[Any], error: Mapping[str, Any]) -> str:

@@ -11,7 +11,7 @@ from kernelpipe.catalog import builtin_solvers, find_solver, load_solver
 from kernelpipe.config import Config, SolverEntry
 from kernelpipe.config_file import ConfigFiles
 from kernelpipe.errors import InputError, suggest
-from kernelpipe.files import KERNELS, PACKAGE, digest, files_below, hash_files
+from kernelpipe.files import KERNELS, PACKAGE, digest, files_below, hash_files, relative
 from kernelpipe.solver import Solver
 from kernelpipe.source import literal, template_hash
 from kernelpipe.workloads import ops_rows, read_workload, unsupported_rows
@@ -93,7 +93,7 @@ def _describe(folder: Path, entry: SolverEntry, named: bool) -> dict[str, Any]:
     solver = load_solver(folder)
     return {
         "name": solver.name,
-        "folder": None if builtin else str(folder),
+        "folder": None if builtin else str(relative(folder)),  # so that moving the project reruns nothing
         "named": named,
         "space": {name: _narrowed(solver, name, wanted) for name, wanted in entry.space.items()},
         "options": [entry.options] if isinstance(entry.options, str) else entry.options,

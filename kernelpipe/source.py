@@ -1,6 +1,7 @@
 """Turning a kernel template into one self-contained OpenCL source."""
 
 import re
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,10 @@ from kernelpipe.errors import InputError
 from kernelpipe.files import digest, hash_files
 from kernelpipe.solver import Solver, Variant
 
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)".*$', re.MULTILINE)
+_DIRECTIVE = re.compile(
+    r'^[ \t]*#[ \t]*(?:include[ \t]*"(?P<header>[^"\n]+)"|(?P<condition>if|endif))', re.MULTILINE
+)
+_ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.MULTILINE)
 _VALUE = re.compile(r"[\w.+-]+(, [\w.+-]+)*", re.ASCII)
 
 
@@ -43,20 +47,39 @@ def literal(value: Any) -> str:
 
 
 def inline_headers(text: str, folders: Sequence[Path]) -> str:
-    """Replace the first `#include "x.h"` of each header with its text, and drop the later ones."""
-    seen: set[Path] = set()
+    """Replace each `#include "x.h"` with the header's text.
 
-    def header(match: re.Match[str]) -> str:
-        path = next((folder / match[1] for folder in folders if (folder / match[1]).is_file()), None)
+    The shared headers, in the last folder, count as having `#pragma once`. Others follow C's rules.
+    """
+    included: set[Path] = set()  # the once-only headers that the compiler is sure to have read
+    perhaps: set[Path] = set()  # and those that were included under an `#if`
+    conditions = 0
+
+    def expand(match: re.Match[str], within: tuple[Path, ...]) -> str:
+        nonlocal conditions
+        if not match["header"]:
+            conditions += -1 if match["condition"] == "endif" else 1
+            return match[0]
+        beside = [path.parent for path in within[-1:] if path.parent != folders[-1]]
+        found = (folder / match["header"] for folder in (*beside, *folders))
+        path = next((path for path in found if path.is_file()), None)
         if path is None:
             # Left to the compiler, the line could find a file that is in no build's key.
-            return f"#error header not found: {match[1]}"
-        if path.resolve() in seen:
+            return f"#error header not found: {match['header']}"
+        real = path.resolve()
+        if real in included or any(real == outer.resolve() for outer in within):
             return ""
-        seen.add(path.resolve())
-        return _INCLUDE.sub(header, _read(path))
+        body, pragmas = _ONCE.subn("", _read(path))
+        # A newline ends a last comment, and keeps what follows the `#include` off the header's last line.
+        body, guarded = body.removesuffix("\n") + "\n", False
+        if pragmas or path.parent == folders[-1]:
+            guarded = conditions > 0 or real in perhaps
+            (perhaps if conditions else included).add(real)
+        guard = f"INCLUDED_{digest(body)[:8]}"
+        body = _DIRECTIVE.sub(lambda inner: expand(inner, (*within, path)), body)
+        return f"#ifndef {guard}\n#define {guard}\n{body}#endif\n" if guarded else body
 
-    return _INCLUDE.sub(header, text)
+    return _DIRECTIVE.sub(lambda match: expand(match, ()), text)
 
 
 def _read(path: Path) -> str:
@@ -76,6 +99,8 @@ def _render(path: Path, defines: dict[str, Any]) -> str:
     )
     try:
         return environment.from_string(_read(path)).render(defines)
-    except jinja2.TemplateError as error:
-        line = f", line {error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
-        raise InputError(f"{path}{line}: {error.message}") from error
+    except Exception as error:
+        # Jinja gives each line of a template a frame in the traceback.
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == "<template>"]
+        line = frames[-1].lineno if frames else getattr(error, "lineno", 1)
+        raise InputError(f"{path}, line {line}: {getattr(error, 'message', error)}") from error

@@ -1,12 +1,15 @@
+import itertools
 import os
 import sys
 from pathlib import Path
 
 import typer
 
+from kernelpipe.errors import InputError
 from kernelpipe.files import SHARE
 
 CONTEXT = {"allow_extra_args": True, "ignore_unknown_options": True}
+CONFIG_FLAGS = ("--configfile", "--configfiles")
 DEFAULT_CONFIGS = ("config.yaml", "config/config.yaml")
 
 
@@ -14,15 +17,31 @@ def command(context: typer.Context) -> None:
     """Run the pipeline: kernelpipe run [CONFIG] [snakemake options]. CONFIG is config.yaml by default."""
     from kernelpipe.config_file import ConfigFiles, load_values
 
-    options = list(context.args)
-    if options and not options[0].startswith("-"):
-        config = options.pop(0)
-    elif "--configfile" in options[:-1]:
-        at = options.index("--configfile")
-        config, options = options[at + 1], options[:at] + options[at + 2 :]
-    else:
-        config = next(filter(os.path.isfile, DEFAULT_CONFIGS), DEFAULT_CONFIGS[0])
+    config, options = _split(context.args)
     # Snakemake would report malformed YAML with no file or line.
     ConfigFiles([Path(config)]).validate(load_values(Path(config)))
     snakemake = [sys.executable, "-P", "-m", "snakemake", "--snakefile", str(SHARE / "Snakefile")]
     os.execv(sys.executable, [*snakemake, *options, "--configfile", config])
+
+
+def _split(arguments: list[str]) -> tuple[str, list[str]]:
+    """Return the config, wherever it is named, and Snakemake's options."""
+    configs, options = [], []
+    for before, word in itertools.pairwise(["", *arguments]):
+        flag, _, value = word.partition("=")
+        if flag in CONFIG_FLAGS:
+            configs += [value] if value else []
+        elif not word.startswith("-") and (
+            before in ("", *CONFIG_FLAGS) or (word.endswith((".yaml", ".yml")) and _is_free(before, word))
+        ):
+            configs.append(word)
+        else:
+            options.append(word)
+    if len(configs) > 1:
+        raise InputError(f"give one config, not {' and '.join(configs)}.")
+    return next(itertools.chain(configs, filter(os.path.isfile, DEFAULT_CONFIGS)), "config.yaml"), options
+
+
+def _is_free(before: str, word: str) -> bool:
+    """Is this file neither a value of --config nor that of one of Snakemake's options that take YAML?"""
+    return "=" not in word and not before.endswith(("profile", "-config"))

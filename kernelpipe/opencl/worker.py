@@ -1,7 +1,9 @@
 """Worker processes. Kernels are built and run only in these, so that no kernel can end or stall a run."""
 
 import os
+import resource
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,9 +21,12 @@ from kernelpipe.failure import FATAL, Failure
 from kernelpipe.files import PACKAGE
 
 START_TIMEOUT_S = 120
+LONGEST_WAIT_S = 2e6  # poll() counts milliseconds in 32 bits
 OUTPUT_TAIL = 2000
+DRIVER_ROOM = 4 << 20  # bytes that a driver may need for the files of one build or launch
 # OpenBLAS's threads would spin for 0.1 s after each float64 reference, beside the kernel being timed.
 ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "20", "PYOPENCL_NO_CACHE": "1"}
+_SIGNALS = {int(each): each.name for each in signal.Signals}
 
 
 class Worker:
@@ -56,19 +61,21 @@ class Worker:
         self.usable = False
         try:
             self._connection.send((method, args))
-            if not self._connection.poll(timeout):
+            if not self._connection.poll(min(timeout, LONGEST_WAIT_S)):
                 self._process.kill()
                 raise Failure("timeout", f"it did not finish within {timeout:.3g} s{self._tail()}")
             result = self._connection.recv()
         except (EOFError, ConnectionError):
             code = self._process.wait()
-            how = f"signal {signal.Signals(-code).name}" if code < 0 else f"exit status {code}"
+            _require_room()
+            how = f"signal {_SIGNALS.get(-code, -code)}" if code < 0 else f"exit status {code}"
             stopped = -code in (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
             raise Failure(
                 "crash", f"its process ended with {how}{self._tail()}", lasting=not stopped
             ) from None
         self.usable = not (isinstance(result, Failure) and result.status in FATAL)
         if isinstance(result, Failure | InputError):
+            _require_room()
             raise result
         return result
 
@@ -96,7 +103,17 @@ def start_worker(device: Device, folders: Sequence[Path], environment: Mapping[s
         raise InputError(f"{device.name} could not be opened: {failure.log}") from None
 
 
+def _require_room() -> None:
+    """End the job if a driver's disk is full. That looks like the kernel's fault, which would be stored."""
+    cache = os.environ.get("POCL_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    for folder in Path(tempfile.gettempdir()), Path(cache).expanduser():
+        if os.access(folder, os.W_OK) and shutil.disk_usage(folder).free < DRIVER_ROOM:
+            raise InputError(f"the disk of {folder} is full. Make room and run again, which resumes.")
+
+
 def serve() -> None:
+    # A core file for each crashing kernel could fill the disk.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # Ctrl-C reaches the whole process group. Dying of it would look like a crash of the kernel in flight.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()

@@ -67,9 +67,8 @@ class Job:
     def solvers(self) -> dict[str, Solver]:
         """The configured solvers by name, planning for this job's device."""
         entries = self.settings_of("codegen")["solvers"]
-        return {
-            e["name"]: load_solver(Path(e["folder"] or KERNELS / e["name"]), self.device) for e in entries
-        }
+        folders = [Path(entry["folder"] or KERNELS / entry["name"]).absolute() for entry in entries]
+        return {folder.name: load_solver(folder, self.device) for folder in folders}
 
     def table(self, name: str, columns: list[str] | None = None) -> list[Row]:
         return read_table(self.folder / f"{name}.parquet", columns)
@@ -114,9 +113,9 @@ class Job:
         print(message, file=self.log_file, flush=True)
 
     def say(self, message: str) -> None:
-        """Write a line to the log and to the terminal."""
-        self.log(message)
+        """Write a line to the terminal, and then to the log, whose disk may be full."""
         print(f"{self.stage} {self.place}".strip() + f": {message}", file=sys.stderr, flush=True)
+        self.log(message)
 
     def progress(self, done: int, total: int, things: str) -> None:
         if time.monotonic() - self._reported > PROGRESS_EVERY_S:

@@ -88,19 +88,23 @@ def _describe(run: Run, tolerance: float) -> str:
 
 def _camps(runs: Sequence[Run], wrong: Sequence[int], tolerance: float) -> list[list[int]]:
     """Group outputs that agree. Two within their bounds of each other have like extremes in each stretch."""
-    camps: dict[Any, list[list[int]]] = {}
-    for i in wrong:
+
+    def close(a: float, b: float) -> bool:
+        return abs(a - b) <= 2 * tolerance + 1e-5 * abs(a)
+
+    camps: list[list[int]] = []
+    start = 0
+    for i in sorted((i for i in wrong if math.isfinite(runs[i]["error"])), key=lambda i: runs[i]["error"]):
         # Only outputs with about the same worst error need comparing.
-        error = runs[i]["error"]
-        near = camps.setdefault(round(math.log2(error + 64 * tolerance)) if math.isfinite(error) else i, [])
-        for camp in near:
-            pairs = zip(runs[camp[0]]["sketch"], runs[i]["sketch"], strict=True)
-            if all(abs(a - b) <= 2 * tolerance + 1e-5 * abs(a) for a, b in pairs):
+        while start < len(camps) and not close(runs[camps[start][0]]["error"], runs[i]["error"]):
+            start += 1
+        for camp in camps[start:]:
+            if all(map(close, runs[camp[0]]["sketch"], runs[i]["sketch"])):
                 camp.append(i)
                 break
         else:
-            near.append([i])
-    return [camp for near in camps.values() for camp in near]
+            camps.append([i])
+    return camps + [[i] for i in wrong if not math.isfinite(runs[i]["error"])]
 
 
 def _some(names: Sequence[str], count: int) -> str:
