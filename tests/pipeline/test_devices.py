@@ -1,0 +1,33 @@
+"""Several devices in one run, and a host that has none."""
+
+import pytest
+from project import KERNELPIPE
+
+from kernelpipe.tables import read_table
+
+
+def test_two_identical_devices_tune_in_one_run_and_share_the_search(project, device):
+    if device.platform != "Portable Computing Language":
+        pytest.skip("needs PoCL, which can present one device twice")
+    project.environment["POCL_DEVICES"] = "pthread pthread"
+    builds = project.stored("builds")
+    project.configure(devices=[device.name]).run()
+    slugs = [row["device"] for row in read_table(project.results / "devices.parquet")]
+    assert slugs == [device.slug, f"{device.slug}-2"]
+    assert project.stored("builds") == builds
+
+    first, second = (read_table(project.results / slug / "runs.parquet") for slug in slugs)
+    for one, other in zip(first, second, strict=True):
+        (screened, final), (also_screened, other_final) = one["keys"], other["keys"]
+        assert screened == also_screened and final != other_final
+    for slug in slugs:
+        assert read_table(project.results / slug / "selection.parquet")
+    assert slugs[1] in (project.results / "report" / "index.html").read_text()
+
+
+def test_host_without_opencl_plans_a_run_and_says_what_to_install(project, tmp_path):
+    # This stands in for a cluster's submitting host.
+    (tmp_path / "pyopencl.py").write_text("raise ImportError('there is no OpenCL here')")
+    project.environment["PYTHONPATH"] += f":{tmp_path}"
+    assert {"compile", "run", "report"} <= project.configure(search={"seed": 1}).plan()
+    assert "pocl" in project.call(*KERNELPIPE, "devices", status=2)
