@@ -10,9 +10,14 @@ from kernelpipe.solver import Computed, Plan, typed
 
 
 class BoundPlan:
-    """A plan with kernel objects of its own, whose scalar arguments are set once."""
+    """A plan with kernel objects of its own, whose scalar arguments are set once.
 
-    def __init__(self, queue: Any, program: Any, plan: Plan) -> None:
+    Making a kernel object takes a millisecond. `spare` holds those of an earlier plan of this program,
+    which is then spent.
+    """
+
+    def __init__(self, queue: Any, program: Any, plan: Plan, spare: dict[Any, Any] | None = None) -> None:
+        spare = {} if spare is None else spare
         self.queue, self.plan = queue, plan
         self._unordered = is_unordered(queue)
         self.steps: list[tuple[Any, tuple[int, ...], tuple[int, ...] | None]] = []
@@ -20,8 +25,10 @@ class BoundPlan:
         self.uses: dict[str, list[tuple[Any, int, Computed | None]]] = {}
         # OpenCL does not keep an argument alive, so each is held here while it is set.
         self._held: dict[Any, Any] = {}
-        for launch in plan.launches:
-            kernel = cl.Kernel(program, launch.kernel)
+        for step, launch in enumerate(plan.launches):
+            if (step, launch.kernel) not in spare:
+                spare[step, launch.kernel] = cl.Kernel(program, launch.kernel)
+            kernel = spare[step, launch.kernel]
             if kernel.num_args != len(launch.args):
                 raise TypeError(f"{launch.kernel} takes {kernel.num_args} arguments, not {len(launch.args)}")
             for position, argument in enumerate(launch.args):
@@ -31,7 +38,7 @@ class BoundPlan:
                     self.uses.setdefault(argument.buffer, []).append((kernel, position, argument))
                 else:
                     kind, value = typed(argument)
-                    kernel.set_arg(position, np.array(value, "int32" if kind == "ints" else kind).tobytes())
+                    set_argument(kernel, position, np.array(value, "int32" if kind == "ints" else kind))
             local = tuple(launch.local_size) if launch.local_size else None
             self.steps.append((kernel, tuple(launch.global_size), local))
 
@@ -57,6 +64,14 @@ class BoundPlan:
             if self._unordered:
                 cl.enqueue_barrier(self.queue)
         return events
+
+
+def set_argument(kernel: Any, position: int, value: Any) -> None:
+    # `set_arg` finds out that a value is no buffer through C++ exceptions, which take 30 µs or more.
+    if isinstance(value, np.generic | np.ndarray):
+        kernel._set_arg_buf(position, value)
+    else:
+        kernel.set_arg(position, value)
 
 
 def is_unordered(queue: Any) -> bool:

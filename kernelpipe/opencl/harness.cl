@@ -28,8 +28,8 @@ kernel void negate(global void *whole, long count, int type) {
   EACH(i, count) store(TENSOR(whole), i, type, -load(TENSOR(whole), i, type));
 }
 
-kernel void gather(global const void *whole, long count, int type, global const long *where, global float *to) {
-  EACH(i, count) to[i] = load(TENSOR(whole), where[i], type);
+kernel void gather(global const void *from, long count, int type, global const long *where, global float *to) {
+  EACH(i, count) to[i] = load(from, where[i], type);
 }
 
 // Notes in findings[slot] the first changed half-word of the guard before a tensor, and in the next slot

@@ -8,6 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from kernelpipe.catalog import INCLUDE
+from kernelpipe.opencl.execute import set_argument
 from kernelpipe.opencl.programs import build_program
 from kernelpipe.source import inline_headers
 
@@ -53,7 +54,7 @@ class Harness:
     def call(self, name: str, count: int, *args: Any) -> Any:
         kernel = self.kernels[name]
         for position, argument in enumerate(args):
-            kernel.set_arg(position, argument)
+            set_argument(kernel, position, argument)
         return cl.enqueue_nd_range_kernel(
             self.queue, kernel, (self.groups(count) * self.group,), (self.group,)
         )
@@ -83,10 +84,8 @@ class Harness:
 
     def fill(self, buffer: Any, pattern: int, nbytes: int, offset: int = 0) -> None:
         """Repeat a 16-bit pattern."""
-        wide = nbytes % 16 == 0
-        cl.enqueue_fill_buffer(
-            self.queue, buffer, np.full(8 if wide else 1, pattern, np.uint16), offset, nbytes
-        )
+        repeated = np.full(1 if nbytes % 4 else 2, pattern, np.uint16)
+        cl.enqueue_fill_buffer(self.queue, buffer, repeated, offset, nbytes)
 
     def staging(self, name: str, nbytes: int) -> np.ndarray:
         """Return host bytes that stay valid until the name is asked for again. Fresh pages are slow."""

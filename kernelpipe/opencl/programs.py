@@ -32,6 +32,8 @@ def log_of(program: Any, queue: Any) -> str:
 
 
 def _build(program: Any, queue: Any, options: Sequence[str]) -> Any:
+    if queue.device.platform.name == "Oclgrind":
+        options = [*options, "-Drestrict="]  # it cannot run what `restrict` compiles to when it is inlined
     # pyopencl's Program wrapper would add its own cache and include path; this is the bare call under it.
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -17,7 +17,7 @@ from kernelpipe.solver import Launch, Plan
 
 # Past these FLOPs the kernel is the quicker. On a CPU numpy is always the quicker, but needs more memory.
 HOST_FLOPS = {True: 2e11, False: 2e7}
-SPOT_TERMS = 1 << 18  # about this many terms of a kernel's reference are recomputed on the host
+SPOT_TERMS = 1 << 16  # about this many terms of a kernel's reference are recomputed on the host
 
 
 class Reference(NamedTuple):
@@ -59,19 +59,11 @@ def _from_kernel(harness: Harness, problem: Problem, inputs: dict[str, Guarded],
     bound.enqueue()
 
     def read(name: str, where: np.ndarray) -> np.ndarray:
-        values = np.empty(where.shape, np.float32)
-        indices, gathered = harness.upload(where.astype(np.int64)), harness.allocate(values.nbytes)
-        code = np.int32(DTYPES[tensors[name].dtype].code)
-        harness.call("gather", where.size, inputs[name].whole, np.int64(where.size), code, indices, gathered)
-        cl.enqueue_copy(harness.queue, values, gathered)
-        return values.astype(np.float64)
+        return _gather(harness, inputs[name].inner, tensors[name].dtype, where)
 
     spots = int(np.clip(SPOT_TERMS // problem.extents[3], 4, 64))
     where = np.array([0, count - 1, *np.random.default_rng(count).integers(count, size=spots - 2)])
-    found = np.empty((2, spots), np.float32)
-    for i, at in enumerate(where):
-        for part, buffer in enumerate((exact, magnitude)):
-            cl.enqueue_copy(harness.queue, found[part, i : i + 1], buffer, src_offset=4 * int(at))
+    found = np.array([_gather(harness, buffer, "float32", where) for buffer in (exact, magnitude)])
     value, size = problem.reference_at(read, where)
     agrees = (np.abs(found[0] - value) <= 2.0**-23 * size) & (np.abs(found[1] - size) <= 0.01 * size)
     if agrees.all():
@@ -81,6 +73,16 @@ def _from_kernel(harness: Harness, problem: Problem, inputs: dict[str, Guarded],
         f"the reference kernel gives {found[0, at]} at element {where[at]}, where float64 gives {value[at]}"
     )
     return Reference(None, exact, magnitude, note)
+
+
+def _gather(harness: Harness, buffer: Any, dtype: str, where: np.ndarray) -> np.ndarray:
+    indices, values = np.ascontiguousarray(where, np.int64), np.empty(where.shape, np.float32)
+    asked, gathered = (harness.arena(name, indices.nbytes).whole for name in ("where", "gathered"))
+    cl.enqueue_copy(harness.queue, asked, indices)
+    code = np.int32(DTYPES[dtype].code)
+    harness.call("gather", where.size, buffer, np.int64(where.size), code, asked, gathered)
+    cl.enqueue_copy(harness.queue, values, gathered)
+    return values.astype(np.float64)
 
 
 @functools.cache

@@ -35,7 +35,7 @@ class Session:
         self.queue = open_queue(device, profiling=True)
         # Requests can hold a solver's own functions and ops, which unpickle only once it is imported.
         self._solvers = {folder: load_solver(folder, device) for folder in solver_folders}
-        self._programs: dict[str, Any] = {}
+        self._programs: dict[str, tuple[Any, dict[str, Any]]] = {}  # each with its users' kernel objects
         self._plans: dict[str, BoundPlan] = {}
         self._calls: dict[str, Call] = {}
         self.fixture: Fixture
@@ -78,7 +78,7 @@ class Session:
         return binary, log, time.perf_counter() - started
 
     def load(self, key: str, binary: bytes, options: list[str]) -> None:
-        self._programs[key] = load_program(self.queue, binary, options)
+        self._programs[key] = load_program(self.queue, binary, options), {}
         if len(self._programs) > MOST_PROGRAMS:
             del self._programs[next(iter(self._programs))]
 
@@ -94,7 +94,8 @@ class Session:
     def bind(self, name: str, key: str, plan: Plan) -> bool:
         """Prepare a plan for `burst`. Returns False if its program must be loaded first."""
         if key in self._programs:
-            self._plans[name] = BoundPlan(self.queue, self._programs[key], plan)
+            program, kernels = self._programs[key]
+            self._plans[name] = BoundPlan(self.queue, program, plan, kernels.setdefault(name, {}))
         return key in self._programs
 
     def bind_baseline(self, name: str, baseline: str) -> str:

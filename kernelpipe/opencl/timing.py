@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from kernelpipe.opencl.execute import set_argument
 from kernelpipe.opencl.harness import harness_for
 
 EVICTED_BYTES = 256 << 20  # drivers misreport their cache sizes, so this is simply larger than any
@@ -30,6 +31,8 @@ class Timer:
 
         The launches then run back to back, so their times hold none of the host's cost.
         """
+        if self.harness.on_cpu:
+            return self._behind_gate(enqueue, count)
         commands = count * commands + 2
         for _ in range(3):
             seconds = self._host_s * commands
@@ -39,7 +42,7 @@ class Timer:
             host = time.perf_counter() - started
             events[-1][-1].wait()
             # The next block allows for twice what this one needed, but shrinks only slowly.
-            self._host_s = min(max(2 * host / commands, 0.9 * self._host_s), 10 * HOST_S_PER_CALL)
+            self._host_s = min(max(2 * host / commands, 0.9 * self._host_s), 4 * HOST_S_PER_CALL)
             if host < seconds + sum(span(event, event) for event in events[0]):
                 break
         return events
@@ -55,10 +58,21 @@ class Timer:
         self.harness.fill(buffer, 0, buffer.size)
         return buffer
 
+    def _behind_gate(self, enqueue: Callable[[], list[Any]], count: int) -> list[list[Any]]:
+        """On a CPU a busy kernel would take the host's core, so the blocker is an event instead."""
+        gate = cl.UserEvent(self.queue.context)
+        cl.enqueue_barrier(self.queue, wait_for=[gate])
+        try:
+            events = [enqueue() for _ in range(count)]
+        finally:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+        events[-1][-1].wait()
+        return events
+
     def _block(self, steps: int) -> Any:
         kernel = self.harness.kernels["block"]
         kernel.set_arg(0, self._sink)
-        kernel.set_arg(1, np.uint32(min(steps, 2**31)))
+        set_argument(kernel, 1, np.uint32(min(steps, 2**31)))
         return cl.enqueue_nd_range_kernel(self.queue, kernel, (1,), (1,))
 
 
