@@ -5,7 +5,7 @@ READY := .venv/ready
 .PHONY: run test lint setup
 
 run: $(READY)
-	$(BIN)/snakemake --cores all $(ARGS)
+	$(BIN)/python -m snakemake --cores all $(ARGS)
 
 test: $(READY)
 	$(BIN)/python -m pytest $(ARGS)

@@ -66,7 +66,7 @@ class ConfigFiles:
 def load_values(path: Path) -> dict[str, Any]:
     """Return a config file's content, once `ConfigFiles` has accepted it."""
     try:
-        return yaml.load(path.read_bytes(), _LOADER) or {}
+        return yaml.load(path.read_bytes(), _LOADER)
     except (yaml.YAMLError, ValueError) as error:
         raise _unreadable(path, error) from None
 
@@ -83,7 +83,8 @@ def _explain(keys: Sequence[Any], error: Mapping[str, Any]) -> str:
     name = ".".join(key for key in keys if isinstance(key, str))
     if error["type"] != "extra_forbidden":
         wanted = "Input should hold keys and values" if error["type"] == "model_type" else error["msg"]
-        return f"{name}: {wanted.replace('Input', 'it')}, but is {str(error['input'])[:60]!r}."
+        given = "empty" if error["input"] is None else repr(str(error["input"])[:60])
+        return f"{name}: {wanted.replace('Input', 'it')}, but is {given}."
     sections = {
         key: field.annotation
         for key, field in Config.model_fields.items()
@@ -137,6 +138,8 @@ def _key_lines(path: Path) -> dict[Keys, int]:
                 stack.append([keys, isinstance(event, yaml.MappingStartEvent), 0, None, event.anchor, values])
     except yaml.YAMLError as error:
         raise _unreadable(path, error) from None
+    if not lines:
+        raise InputError(f"{shown}, line 1: it sets nothing. Add a key, such as 'workloads: [resnet50]'.")
     return lines
 
 

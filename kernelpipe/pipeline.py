@@ -86,6 +86,8 @@ class Pipeline:
     def start(self) -> None:
         """Make the store forget what a forced rule is to do again, and record how the run was started."""
         forced = self._workflow.dag_settings
+        # Should this run fail early, the last one's marker must not vouch for it.
+        (self.results / "gate.ok").unlink(missing_ok=True)
         for rule, kind in ("compile", "builds"), ("run", "runs"):
             if forced.forceall or rule in forced.forcerun:
                 Store(self.store).forget(kind)

@@ -51,6 +51,7 @@ def settings(tmp_path, monkeypatch):
         (GOOD + "solvers:\n  - {name: gemm_cpu, space: {ROWS: 1000}}", 4, "Choose from: "),
         (GOOD + "solvers:\n  - {name: gemm_cpu, spaces: {}}", 4, "Did you mean 'space'?"),
         (GOOD + "baselines: [cublass]", 3, "Did you mean 'cublas'?"),
+        ("# workloads: [bert]", 1, "it sets nothing"),
         ("- resnet50", 1, "a config holds keys and values"),
         ("a0: &a0 1\n" + LAUGHS, 7, "the limits are"),
         ("a: " + "[" * 20 + "]" * 20, 1, "the limits are"),

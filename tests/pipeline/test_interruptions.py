@@ -60,6 +60,7 @@ def test_run_survives_ctrl_c_and_kill_9_and_keeps_its_rows(project):
     )
     stop_while_hanging(project, before + 2, lambda pid: os.killpg(pid, signal.SIGINT))
     halfway = project.stored()
+    assert not (project.results / "gate.ok").exists()
     stop_while_hanging(project, before + 2, lambda pid: os.kill(pid, signal.SIGKILL))
     assert halfway.items() <= project.stored().items()
 
