@@ -4,14 +4,25 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from kernelpipe.errors import InputError
-from kernelpipe.ops import Conv, Gemm, Problem, Tensor
+from kernelpipe.ops import Conv, Gemm, Problem, Tensor, TensorOp
 from kernelpipe.solver import Computed, Launch, Solver
 
 if TYPE_CHECKING:
     from kernelpipe.runtime.library import Library
 
 __version__ = "0.1.0"
-__all__ = ["Computed", "Conv", "Gemm", "InputError", "Launch", "Problem", "Solver", "Tensor", "load"]
+__all__ = [
+    "Computed",
+    "Conv",
+    "Gemm",
+    "InputError",
+    "Launch",
+    "Problem",
+    "Solver",
+    "Tensor",
+    "TensorOp",
+    "load",
+]
 
 
 def load(path: str | os.PathLike[str], queue: Any = None) -> "Library":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from kernelpipe.formats.builtin_tensor_ops import tensor_ops, tensor_ops_small
 from kernelpipe.formats.common import Item
 from kernelpipe.ops import Conv, Gemm
 
@@ -114,5 +115,6 @@ def square_gemms(n: int) -> Layers:
 
 
 BUILT_IN: dict[str, Callable[[int], Layers]] = {
-    network.__name__: network for network in (resnet50, alexnet, googlenet, mobilenet, bert, square_gemms)
+    network.__name__: network
+    for network in (resnet50, alexnet, googlenet, mobilenet, bert, square_gemms, tensor_ops, tensor_ops_small)
 }

@@ -17,7 +17,7 @@ from kernelpipe.formats.common import (
     row_major,
     whole,
 )
-from kernelpipe.ops import Conv, Gemm, Problem
+from kernelpipe.ops import Conv, Gemm, Problem, TensorOp
 
 TITLE = "a log with MIOpenDriver commands"
 
@@ -84,6 +84,18 @@ def _gemm(flags: Flags, dtype: str) -> Iterator[Problem | NotSupported]:
     yield Gemm(**row_major(fields) if whole("isColMajor", flags["isColMajor"]) else fields, dtype=dtype)
 
 
+def _tensor_op(flags: Flags, dtype: str) -> Iterator[Problem | NotSupported]:
+    code = whole("tensor_op", flags["tensor_op"])
+    if not 0 <= code <= 5:
+        raise InputError(f"-o is {code}, but must be from 0 to 5. Add is 2.")
+    if code < 2:
+        raise NotSupported("tensorop", "set and scale are not supported")
+    names = {"alpha0": "alpha1", "alpha1": "alpha2", "beta": "beta"}
+    scalars: dict[str, Any] = {ours: number(theirs, flags[theirs]) for ours, theirs in names.items()}
+    shape = tuple(whole(name, flags[name]) for name in ("batchsize", "in_channels", "in_h", "in_w"))
+    yield TensorOp(fn=("add", "mul", "min", "max")[code - 2], shape=shape, dtype=dtype, **scalars)
+
+
 class Driver(NamedTuple):
     flags: dict[str, tuple[str, str]]
     build: Callable[[Flags, str], Iterator[Problem | NotSupported]]
@@ -109,6 +121,13 @@ DRIVERS = {
             "A/alpha=1 B/beta=0 F/forw"
         ),
         _gemm,
+    ),
+    "tensorop": Driver(
+        _flags(
+            "n/batchsize=64 c/in_channels=3 H/in_h=32 W/in_w=32 A/alpha1=1 B/alpha2=1 G/beta=0 "
+            "o/tensor_op=0 v/tensor_val F/forw"
+        ),
+        _tensor_op,
     ),
 }
 

@@ -3,5 +3,6 @@
 from kernelpipe.ops.conv import Conv
 from kernelpipe.ops.gemm import Gemm
 from kernelpipe.ops.problem import OPS, Problem, Tensor, problem_from
+from kernelpipe.ops.tensor_op import TensorOp
 
-__all__ = ["OPS", "Conv", "Gemm", "Problem", "Tensor", "problem_from"]
+__all__ = ["OPS", "Conv", "Gemm", "Problem", "Tensor", "TensorOp", "problem_from"]

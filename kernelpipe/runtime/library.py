@@ -13,7 +13,7 @@ from kernelpipe.opencl.devices import describe, list_devices, open_queue
 from kernelpipe.opencl.invoker import Invoker, Workspace
 from kernelpipe.opencl.programs import BuildError, binary_of, build_program, load_program
 from kernelpipe.ops import Problem, problem_from
-from kernelpipe.runtime import conv, gemm
+from kernelpipe.runtime import conv, gemm, tensor_op
 from kernelpipe.runtime.dispatcher import Choice, Dispatcher
 from kernelpipe.runtime.manifest import Entry, checksum, read_manifest
 from kernelpipe.solver import Solver
@@ -27,6 +27,7 @@ class Library:
 
     gemm = gemm.gemm
     conv = conv.conv
+    tensor_op = tensor_op.tensor_op
 
     def __init__(self, path: str | os.PathLike[str], queue: Any = None) -> None:
         self._folder = Path(path).expanduser().resolve()

@@ -1,0 +1,10 @@
+# The patterns of MIOpen's twelve OpTensor kernels. For the large ones, the report's share of the roofline is
+# the share of the measured copy bandwidth.
+devices: [gpu]
+workloads: [tensor_ops]
+baselines: [pytorch]
+search: {budget: 12}
+timing: {budget_s: 0.005}
+select: {k: 6}
+report:
+  title: MIOpen's tensor operations in fp32

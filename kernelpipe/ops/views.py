@@ -1,0 +1,71 @@
+"""Strided views of flat buffers. Strides and offsets count elements."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelpipe.ops.problem import LARGEST_EXTENT
+
+
+def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    strides = [1]
+    for size in shape[:0:-1]:
+        strides.insert(0, strides[0] * size)
+    return tuple(strides)
+
+
+class View(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        """The strides, with 0 on each axis of size 1, which broadcasts it."""
+        return tuple(stride * (size > 1) for size, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def packed(self) -> bool:
+        return not self.offset and self.steps == View(self.shape, packed_strides(self.shape)).steps
+
+    @property
+    def end(self) -> int:
+        """The size of the smallest buffer that holds it."""
+        return self.offset + sum((size - 1) * step for size, step in zip(*self[:2], strict=True)) + 1
+
+    @property
+    def nested(self) -> bool:
+        """Does each axis step over all of those with smaller strides? Then no two elements coincide."""
+        reach = 1
+        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
+            if size > 1 and stride < reach:
+                return False
+            reach += (size - 1) * stride
+        return True
+
+    def of(self, buffer: np.ndarray) -> np.ndarray:
+        flat = buffer.reshape(-1)[self.offset :]
+        return np.lib.stride_tricks.as_strided(flat, self.shape, [s * flat.itemsize for s in self.steps])
+
+
+class Axis(NamedTuple):
+    """An axis of an element-wise op, and the step along it in each buffer."""
+
+    size: int
+    a: int
+    b: int
+    c: int
+
+
+def merged(axes: Sequence[Axis]) -> list[Axis]:
+    """Return the fewest axes that visit the same elements, in the output's order, the innermost first."""
+    found: list[Axis] = []
+    for axis in sorted((axis for axis in axes if axis.size > 1), key=lambda axis: axis.c):
+        inner = found[-1] if found else None
+        joins = inner and axis[1:] == tuple(step * inner.size for step in inner[1:])
+        if inner and joins and inner.size * axis.size <= LARGEST_EXTENT:
+            found[-1] = inner._replace(size=inner.size * axis.size)
+        else:
+            found.append(axis)
+    return found or [Axis(1, 1, 1, 1)]

@@ -1,0 +1,101 @@
+"""`lib.tensor_op`."""
+
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from kernelpipe.errors import InputError
+from kernelpipe.ops import TensorOp
+from kernelpipe.ops.tensor_op import MOST_AXES
+from kernelpipe.runtime.arguments import shape_of
+
+if TYPE_CHECKING:
+    from kernelpipe.runtime.library import Library
+
+# By a living view's id: its buffer as a flat array, and a weak reference that removes the entry. An invoker
+# is quick on arrays that it has met, so a view must come to it as the same array each time.
+_FLAT: dict[int, tuple[Any, Any]] = {}
+
+
+def tensor_op(
+    self: "Library",
+    fn: str,
+    a: Any,
+    b: Any,
+    c: Any = None,
+    alpha0: float = 1.0,
+    alpha1: float = 1.0,
+    beta: float = 0.0,
+    *,
+    squash: bool = False,
+) -> Any:
+    """Return fn(alpha0·a, alpha1·b) + beta·c, in `c` if that is given. `fn` is add, mul, min or max.
+
+    `b` broadcasts to a's shape, `c` may be `a`, and any of them may be a strided view. With `squash`, `a` is
+    1×1×W and `b` is 1×R×W, and the R results in each column are summed.
+    """
+    key: Any
+    try:
+        key = (
+            *(fn, alpha0, alpha1, beta, squash, c is a, a.dtype),
+            *(a.shape, a.strides, getattr(a, "offset", None), b.shape, b.strides, getattr(b, "offset", None)),
+            c is None or (c.shape, c.strides, getattr(c, "offset", None)),
+        )
+        call = self._invokers.get(key)
+    except (AttributeError, TypeError):
+        key = call = None
+    if call is None:
+        problem = _problem(a, b, c, fn=fn, alpha0=alpha0, alpha1=alpha1, beta=beta, squash=squash)
+        call = _adapted(self.prepare(problem), problem)
+        if key:
+            self._cache(key, call)
+    return call(a, b, out=c)
+
+
+def _problem(a: Any, b: Any, c: Any, **fields: Any) -> TensorOp:
+    shape = shape_of("a", a, *range(1, MOST_AXES + 1))
+    b_shape = shape_of("b", b, *range(len(shape) + 1))
+    if c is not None and shape_of("c", c, len(shape)) != shape:
+        raise InputError(f"c has shape {c.shape}, but must have a's, {shape}.")
+    if c is None and fields["beta"]:
+        raise InputError("beta scales the old c, and there is none. Pass it as c=.")
+    arrays = {"a": a, "b": b} | ({} if c is None else {"c": c})
+    for name, array in arrays.items():
+        if array.dtype != a.dtype:
+            raise InputError(f"{name} is {array.dtype}, but a is {a.dtype}. Use astype().")
+        # numpy arrays are packed as they are copied to the device.
+        if hasattr(array, "offset") and not (name == "a" and c is a):
+            if any(step < 0 or step % a.dtype.itemsize for step in (array.offset, *array.strides)):
+                raise InputError(f"{name} has strides {array.strides}. Pass a view that steps forwards.")
+            strides = [step // a.dtype.itemsize for step in array.strides]
+            fields[f"{name}_strides"] = [0] * (len(shape) - len(strides)) + strides
+            fields[f"{name}_offset"] = array.offset // a.dtype.itemsize
+    b_shape = (1,) * (len(shape) - len(b_shape)) + b_shape
+    return TensorOp(shape=shape, b_shape=b_shape, dtype=a.dtype.name, in_place=c is a, **fields)
+
+
+def _adapted(invoker: Callable[..., Any], problem: TensorOp) -> Callable[..., Any]:
+    """Return the invoker as a function of a, b and `out`, which may be views."""
+    flat_a, flat_b, flat_c = (not problem.view(name).packed for name in "abc")
+    in_place = problem.in_place
+    if not (flat_a or flat_b or flat_c or in_place):
+        return invoker
+
+    def call(a: Any, b: Any, out: Any) -> Any:
+        b, c = _flat(b) if flat_b else b, _flat(out) if flat_c else out
+        result = invoker(b, out=c) if in_place else invoker(_flat(a) if flat_a else a, b, out=c)
+        return result if out is None else out
+
+    return call
+
+
+def _flat(view: Any) -> Any:
+    """Return a device array's buffer up to its last element, as an array that shares its events."""
+    if known := _FLAT.get(id(view)):
+        return known[0]
+    last = view.offset + sum((size - 1) * step for size, step in zip(view.shape, view.strides, strict=True))
+    shape, place = (last // view.dtype.itemsize + 1,), view.queue or view.context
+    flat = type(view)(place, shape, view.dtype, data=view.base_data, events=view.events)
+    _FLAT[id(view)] = flat, weakref.ref(view, partial(_FLAT.pop, id(view)))
+    return flat
