@@ -79,7 +79,7 @@ def ops_rows(workloads: Sequence[Workload]) -> list[dict[str, Any]]:
             "flops": float(problem.flops),
             "bytes": float(problem.bytes),
             "spec": json.dumps(problem.spec()),
-            **problem.fields(),
+            **{key: None if value == () else value for key, value in problem.fields().items()},
         }
         for problem, items in groups.items()
     ]

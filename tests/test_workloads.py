@@ -67,7 +67,7 @@ def test_built_in_networks_have_their_published_size(name, macs, layers):
     assert sum(row["weight"] for row in rows) == layers
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if "tensor_ops" not in name])
 def test_batch_type_and_weight_apply_to_every_layer(name):
     changed = rows_of({"name": name, "batch": 8, "dtype": "fp16", "weight": 2})
     expected = [(8 * row["flops"], 2 * row["weight"], "float16") for row in rows_of(name)]

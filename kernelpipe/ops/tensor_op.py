@@ -211,7 +211,10 @@ class TensorOp(Problem):
             for kept in dict.fromkeys(
                 [(1,) * rank, (0,) * rank, (1, 0, 1, 0, 1)[-rank:], (0, 1, 0, 1, 0)[-rank:]]
             ):
-                base = {"shape": shape, "b_shape": [s if k else 1 for s, k in zip(shape, kept, strict=True)]}
+                base: dict[str, Any] = {
+                    "shape": shape,
+                    "b_shape": [s if k else 1 for s, k in zip(shape, kept, strict=True)],
+                }
                 specs.append(base)
                 if shape in ((1031,), (5, 24), (3, 2, 5, 7)):
                     wide = packed_strides([*shape[:-1], shape[-1] + 8])
