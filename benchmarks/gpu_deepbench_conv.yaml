@@ -4,7 +4,7 @@ workloads:
   - ../shared/data/deepbench/conv.csv
 baselines: [cudnn]
 search: {budget: 14, rounds: 1, specialize: true}
-timing: {budget_s: 0.005}
+timing: {budget_s: 0.002}
 select: {k: 8}
 dispatch: {shapes: 0}
 report:

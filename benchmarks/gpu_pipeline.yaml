@@ -1,13 +1,13 @@
-# The whole pipeline on a GPU: 224 convolutions and a large GEMM, with the default search.
+# The whole pipeline on a GPU: 224 convolutions and a large GEMM.
 devices: [gpu]
 workloads:
   - ../shared/data/benchdnn/shapes_resnet_50
   - ../shared/data/boda/ops/conv-ops-1-5-20-nin-alex-gn.txt
   - {op: gemm, m: 4096, n: 4096, k: 4096}
 baselines: [cublas]
-search: {budget: 24}
-timing: {budget_s: 0.005}
+search: {budget: 14, rounds: 1, finalists: 12}
+timing: {budget_s: 0.002}
 select: {k: 8}
-dispatch: {shapes: 24}
+dispatch: {shapes: 8}
 report:
   title: ResNet-50, Boda's convolutions and a large GEMM

@@ -1,4 +1,4 @@
-# ResNet-50's convolutions at batch 50. A quarter of the 440 generated shapes is held out.
+# ResNet-50's convolutions at batch 50. A third of the 440 generated shapes is held out.
 devices: [gpu]
 workloads:
   - ../shared/data/benchdnn/shapes_resnet_50

@@ -28,8 +28,8 @@ Samples = Mapping[str, Sequence[Sample]]  # by variant
 
 
 def held_out(problem: Problem) -> bool:
-    """Is this among the quarter of the generated shapes that the scored fit does not see?"""
-    return int(digest(problem.id), 16) % 4 == 0
+    """Is this among the third of the generated shapes that the scored fit does not see?"""
+    return int(digest(problem.id), 16) % 3 == 0
 
 
 def fit_models(samples: Samples, tiles: Mapping[str, Sequence[int]], units: int) -> dict[str, Model]:
