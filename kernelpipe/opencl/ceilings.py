@@ -1,5 +1,6 @@
 """Measuring a device's float32 FMA rate and copy bandwidth."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from kernelpipe.opencl.timing import span
 
 CHAINS = 12
 LAUNCHES = 8  # the fastest counts, since a ceiling is what the device can do
+SHARED_CORES_S = 0.25  # a CPU is tried for this long, so that one launch has its cores to itself
 
 
 def measure_ceilings(queue: Any) -> dict[str, float]:
@@ -20,8 +22,11 @@ def measure_ceilings(queue: Any) -> dict[str, float]:
 
     def fastest(name: str, items: int, group: int, *args: Any) -> float:
         kernel = cl.Kernel(program, name)
-        events = [kernel(queue, (items,), (group,), *args) for _ in range(LAUNCHES)]
-        queue.finish()
+        events: list[Any] = []
+        deadline = time.perf_counter() + (SHARED_CORES_S if harness.on_cpu else 0)
+        while not events or time.perf_counter() < deadline:
+            events += [kernel(queue, (items,), (group,), *args) for _ in range(LAUNCHES)]
+            queue.finish()
         return max(min(span(event, event) for event in events), 1e-9)
 
     items, steps = device.max_compute_units * 32 * harness.group, 1 << 15 if harness.on_cpu else 1 << 12

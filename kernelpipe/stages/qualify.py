@@ -89,10 +89,24 @@ def _read_workload(job: Job, variants: dict[str, Row]) -> tuple[dict[str, str], 
             reasons.setdefault(run["variant"], f"on {run['problem']}: {verdict['reason']}")
         elif verdict["verdict"] == "pass":
             passed.append(run)
+    for run in runs:
+        if run["status"] == "timeout" and run["variant"] in variants and _is_a_hang(job, run, passed):
+            reasons.setdefault(run["variant"], f"on {run['problem']}: timeout, though it is quick on others")
     passed = [run for run in passed if run["variant"] not in reasons]
     for run in passed:
         best[run["problem"]] = min(best[run["problem"]], run["seconds"])
     return reasons, {run["variant"] for run in passed if run["seconds"] <= SURVEYED * best[run["problem"]]}
+
+
+def _is_a_hang(job: Job, timed_out: Row, passed: list[Row]) -> bool:
+    """Tell a hang from a slow variant: does every run that it passed predict far less than the deadline?"""
+    flops = job.problems[timed_out["problem"]].flops
+    predicted = [
+        run["seconds"] * max(1, flops / max(job.problems[run["problem"]].flops, 1))
+        for run in passed
+        if run["variant"] == timed_out["variant"]
+    ]
+    return bool(predicted) and max(predicted) < job.settings["timing"]["timeout_s"] / 10
 
 
 def _edge_shapes(candidate: Candidate) -> list[Problem]:

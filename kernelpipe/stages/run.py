@@ -1,7 +1,9 @@
 """Time and check a round's variants. The last round runs the finalists on every problem, interleaved."""
 
+import functools
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable
 
 from kernelpipe.measure.bench import Bench, Candidate
 from kernelpipe.measure.lock import timing_lock
@@ -32,11 +34,14 @@ def main(job: Job) -> None:
     with job.bench([str(candidate.baseline) for candidate in baselines]) as bench:
         bench.restore_builds(list(candidates.values()) if job.is_final else entrants)
         for done, problem in enumerate(sorted(problems, key=lambda problem: problem.flops)):
-            job.progress(done, len(problems), "problems timed")
             records = runs[problem.id]
+            tick = functools.partial(job.progress, done, len(problems), "problems timed")
+            tick()
             with timing_lock(job.device):
                 # The quicker ones so far go first, so that slow ones can be dropped after one launch.
-                screen_all(bench, sorted(entrants, key=lambda c: -pace[c.id]), problem, records, hung, pace)
+                screen_all(
+                    bench, sorted(entrants, key=lambda c: -pace[c.id]), problem, records, hung, pace, tick
+                )
                 if job.is_final:
                     rivals = [
                         (candidates[n], records[n]["seconds"]) for n in _contenders(job, records, variants)
@@ -67,12 +72,14 @@ def screen_all(
     records: dict[str, Record],
     hung: dict[str, str],
     pace: Counter[str],
+    tick: Callable[[], None] = lambda: None,
 ) -> None:
     """Add a record for each candidate that applies and has none. Problems come in order of size."""
     best = _best(records)
     for candidate in candidates:
         if candidate.id in records or not candidate.applies(problem):
             continue
+        tick()
         record = records[candidate.id] = screen(bench, candidate, problem, best, hung.get(candidate.id, ""))
         if record["status"] == "timeout":
             hung[candidate.id] = f"it timed out on a problem that is no larger, {problem.id}"
