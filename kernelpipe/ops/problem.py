@@ -1,12 +1,15 @@
 """A problem: an op with sizes, types and layout."""
 
+import contextlib
 import dataclasses
+import inspect
+import itertools
 import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -15,6 +18,7 @@ from kernelpipe.ops.dtypes import DTYPES
 
 Arrays = Mapping[str, np.ndarray]
 Reader = Callable[[str, np.ndarray], np.ndarray]  # a tensor's name and flat indices, to float64 values
+_Op = TypeVar("_Op", bound="Problem")
 
 OPS: dict[str, type["Problem"]] = {}
 LARGEST_EXTENT = 2**31 - 1
@@ -23,6 +27,9 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 # A float32 sum of zero-mean products errs by about 0.4 roundoffs of the sum of their magnitudes, whatever
 # its length, with an exponential tail. docs/method.md derives this.
 ROUNDOFFS = 16
+
+# A field's type is text in a module with `from __future__ import annotations`.
+_SPELT = {"bool": bool, "int": int, "float": float, "str": str, "tuple[int, ...]": tuple[int, ...]}
 
 
 class Tensor(NamedTuple):
@@ -49,11 +56,14 @@ class Problem:
     aliases: ClassVar[tuple[str, ...]] = ()  # the keys that `expand` turns into fields
     # Fields that a solver sees only at their default, unless its `features` name them.
     optional: ClassVar[tuple[str, ...]] = ()
+    size_fields: ClassVar[tuple[str, ...]] = ()  # what the default `edge_cases` and `nearby` vary
 
     dtype: str = "float32"
 
     def __init_subclass__(cls) -> None:
         if "op" in vars(cls):
+            if _is_users(cls):
+                _check_definition(cls)
             OPS[cls.op] = cls
 
     def __post_init__(self) -> None:
@@ -61,6 +71,7 @@ class Problem:
             object.__setattr__(self, field.name, _coerce(field.name, getattr(self, field.name), field.type))
         if self.dtype not in DTYPES:
             raise InputError(f"'{self.dtype}' is no dtype. {suggest(self.dtype, DTYPES)}")
+        self.require_positive(*self.size_fields)
         self.check()
 
     # What an op defines.
@@ -76,10 +87,10 @@ class Problem:
     def flops(self) -> int:
         raise NotImplementedError
 
-    def reference(self, inputs: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    def reference(self, inputs: Arrays) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """Return the output before any fused ReLU, and the sum of the magnitudes of each element's terms.
 
-        The inputs are float64, in their tensors' shapes.
+        The inputs are float64, in their tensors' shapes. The output alone will do: see `exact`.
         """
         raise NotImplementedError
 
@@ -100,10 +111,20 @@ class Problem:
     @classmethod
     def edge_cases(cls, tiles: Sequence[int]) -> list[Self]:
         """Return small problems with ones, primes, sizes around each tile size, and the op's options."""
-        return []
+        usual = dict(zip(cls.size_fields, itertools.cycle((7, 5, 3))))
+        sizes = sorted({1, 2, 13, 67, *(tile + step for tile in tiles for step in (-1, 0, 1, tile + 1))})
+        specs = [dict.fromkeys(usual, 1)] + [usual | {name: size} for name in usual for size in sizes]
+        cases = []
+        for spec in specs if usual else ():
+            with contextlib.suppress(InputError):
+                cases.append(_tried_out(cls, spec))
+        return cases
 
     def nearby(self, rng: np.random.Generator) -> Self:
         """Return a random problem of the same kind with other sizes, for fitting dispatch."""
+        with contextlib.suppress(InputError):
+            sizes = {name: scaled(getattr(self, name), rng) for name in self.size_fields}
+            return _tried_out(type(self), self.fields() | sizes) if sizes else self
         return self
 
     @property
@@ -125,6 +146,21 @@ class Problem:
         raise NotImplementedError
 
     # What follows from those.
+
+    def exact(self, inputs: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        """Return `reference`'s output and magnitudes.
+
+        Where it gives none, an element's magnitude is its own size plus the output's root mean square, since
+        an element that cancels to nothing still carries the roundoff of its terms.
+        """
+        result = self.reference(inputs)
+        if isinstance(result, tuple):
+            return result
+        values, shape = np.asarray(result, np.float64), self.tensors()[self.output].shape
+        if values.squeeze().shape != tuple(size for size in shape if size != 1):
+            raise ValueError(f"reference() gives the shape {values.shape}, but '{self.output}' has {shape}")
+        sizes = np.abs(np.where(np.isfinite(values), values, 0)).reshape(shape)
+        return values.reshape(shape), sizes + np.sqrt(np.mean(sizes**2))
 
     @cached_property
     def output(self) -> str:
@@ -175,6 +211,8 @@ def problem_from(spec: Mapping[str, Any]) -> Problem:
     if not isinstance(op, str) or op.lower() not in OPS:
         raise InputError(f"'{op}' is no op. {suggest(op, OPS)}")
     kind = OPS[op.lower()]
+    if "__dataclass_fields__" not in vars(kind) and inspect.get_annotations(kind):
+        raise InputError(f"{inspect.getfile(kind)}: put @dataclass(frozen=True) above {kind.__name__}.")
     declared = dataclasses.fields(kind)
     known = [*(field.name for field in declared), *kind.aliases]
     for key in fields:
@@ -184,7 +222,44 @@ def problem_from(spec: Mapping[str, Any]) -> Problem:
     missing = [f.name for f in declared if f.default is dataclasses.MISSING and f.name not in fields]
     if missing:
         raise InputError(f"{kind.op} needs {', '.join(missing)}. Add {'them' if missing[1:] else 'it'}.")
-    return kind(**fields)
+    return _tried_out(kind, fields) if _is_users(kind) else kind(**fields)
+
+
+def _is_users(kind: type[Problem]) -> bool:
+    return not kind.__module__.startswith("kernelpipe.")
+
+
+def _check_definition(kind: type[Problem]) -> None:
+    if not (isinstance(kind.op, str) and kind.op.isidentifier() and kind.op.islower()):
+        raise InputError(f"op is {kind.op!r}, but must be one lower-case word, such as 'row_sum'.")
+    if kind.op in OPS and not _is_users(OPS[kind.op]):
+        raise InputError(f"'{kind.op}' is a built-in op. Give yours another name.")
+    for name in inspect.get_annotations(kind):
+        if name in ("name", "weight", "problem", "workload", "flops", "bytes", "spec", "id", "output"):
+            raise InputError(f"'{name}' has a meaning for every problem. Give the field another name.")
+    for name in "tensors", "flops", "reference":
+        if getattr(kind, name) is getattr(Problem, name):
+            raise InputError(f"{kind.__name__} must define {name}.")
+
+
+def _tried_out(kind: type[_Op], fields: dict[str, Any]) -> _Op:
+    """Build a problem of a user's op, so that a mistake in the class shows here and not inside a stage."""
+    place = f"{inspect.getfile(kind)}, {kind.__name__}"
+    try:
+        problem = kind(**fields)
+        roles = [tensor.role for tensor in problem.tensors().values()]
+        if sum(role in ("out", "inout") for role in roles) != 1:
+            raise InputError(f"{place}: exactly one tensor must have the role 'out' or 'inout'.")
+        if callable(problem.flops):
+            raise InputError(f"{place}: put @property above flops.")
+        if problem.flops < 1 or min(min((*t.shape, t.nbytes)) for t in problem.tensors().values()) < 1:
+            raise InputError(f"{problem.id} has an empty tensor or no FLOPs. Raise its sizes.")
+        hash((problem, problem.bytes))
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{place}: {type(error).__name__}: {error}") from error
+    return problem
 
 
 def scaled(size: int, rng: np.random.Generator) -> int:
@@ -206,6 +281,7 @@ def _word(key: str, value: Any) -> str:
 
 def _coerce(name: str, value: Any, kind: Any) -> Any:
     """Return the value as the field's plain Python type, so that equal problems have equal ids."""
+    kind = _SPELT.get(kind, kind)
     number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if kind is bool:
         if not (isinstance(value, bool | np.bool_) or (number and value in (0, 1))):
