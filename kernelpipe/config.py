@@ -2,7 +2,8 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic_core import PydanticCustomError
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
@@ -19,12 +20,32 @@ class SolverEntry(Section):
 
 
 class Search(Section):
-    budget: Count = 24
+    strategy: Literal["neighbours", "random", "model", "exhaustive"] = "neighbours"
+    budget: Count | None = 24
+    fraction: Positive | None = None
+    seconds: Annotated[float, Field(gt=0, le=1e9)] | None = None
     seed: Annotated[int, Field(ge=0)] = 0
     rounds: Annotated[int, Field(ge=1, le=20)] = 2
     problems: Count | None = None
     finalists: Count = 16
     specialize: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lift_default_budget(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if given.get("fraction") or given.get("seconds") or given.get("strategy") == "exhaustive":
+            return {"budget": None} | given
+        # An empty `budget:` must not start a search without end.
+        return {key: value for key, value in given.items() if (key, value) != ("budget", None)}
+
+    @field_validator("rounds")
+    @classmethod
+    def _leave_a_round_after_the_pilot(cls, rounds: int, info: ValidationInfo) -> int:
+        if rounds < 2 and info.data.get("seconds"):
+            raise PydanticCustomError("too_few", "Input should be at least 2 with search.seconds")
+        return rounds
 
 
 class Timing(Section):

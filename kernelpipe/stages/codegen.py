@@ -3,7 +3,7 @@
 import json
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kernelpipe.baselines import load_baseline
@@ -16,10 +16,14 @@ from kernelpipe.source import generate
 from kernelpipe.stages.job import Job
 from kernelpipe.stages.standings import Standings
 from kernelpipe.tables import Row, write_table
-from kernelpipe.tuning.search import PARENTS, Point, propose
+from kernelpipe.tuning.budget import affordable, share_of
+from kernelpipe.tuning.search import propose
+from kernelpipe.tuning.space import Point, count_valid
+from kernelpipe.tuning.strategies.neighbours import PARENTS
 
 # A solver whose variants fit none of the workload is given up after this many.
 USELESS_VARIANTS = 200
+MOST_VARIANTS = 100_000  # of one solver
 
 
 def main(job: Job) -> None:
@@ -47,9 +51,12 @@ def _proposals(job: Job, entry: dict[str, Any], standings: Standings) -> list[Va
     problems = [problem for problem in job.problems.values() if problem.op == solver.op]
     if not problems or not (entry["named"] or job.device.kind in solver.kinds):
         return []
-    tried = [json.loads(row["params"]) for row in standings.rows.values() if row["solver"] == solver.name]
+    names = [name for name, row in standings.rows.items() if row["solver"] == solver.name]
+    tried = [json.loads(standings.rows[name]["params"]) for name in names]
     leaders = [json.loads(row["params"]) for row in standings.leaders(solver.op, PARENTS, solver.name)]
-    quota = math.ceil(search["budget"] * job.round / search["rounds"])
+    # Points that come in order can be useless for a long stretch, and a count must see them all.
+    gives_up = search["strategy"] != "exhaustive" and not search["fraction"]
+    patience = USELESS_VARIANTS + (search["budget"] or USELESS_VARIANTS) if gives_up else math.inf
     useless = 0
 
     def variant(point: Point) -> Variant:
@@ -57,7 +64,7 @@ def _proposals(job: Job, entry: dict[str, Any], standings: Standings) -> list[Va
 
     def is_valid(point: Point) -> bool:
         nonlocal useless
-        if useless > USELESS_VARIANTS + search["budget"] or not solver.allows(point, job.device):
+        if useless > patience or not solver.allows(point, job.device):
             return False
         useful = _applies_to_any(variant(point), problems)
         useless = 0 if useful else useless + 1
@@ -66,14 +73,33 @@ def _proposals(job: Job, entry: dict[str, Any], standings: Standings) -> list[Va
     rng = random.Random(f"{search['seed']} {solver.name} {job.round}")
     space = {name: list(entry["space"].get(name, values)) for name, values in solver.space.items()}
     try:
-        points = propose(space, is_valid, solver.guesses, tried, leaders, quota - len(tried), rng)
+        count = _count(job, standings, names, lambda: count_valid(space, is_valid))
+        strategy, slowdowns = search["strategy"], standings.slowdowns(names)
+        points = propose(space, is_valid, solver.guesses, tried, leaders, count, rng, strategy, slowdowns)
+    except InputError as error:
+        raise InputError(f"{solver.name}: {error}") from None
     except Exception as error:
         raise InputError(blame(error, solver.folder)) from None
+    if len(tried) + len(points) > MOST_VARIANTS:
+        raise InputError(
+            f"{solver.name}: the search passes the limit of {MOST_VARIANTS:,} variants. Set search.budget."
+        )
     if not points and not tried:
         (job.say if entry["named"] else job.log)(
             f"no variant of {solver.name} suits this device and workload"
         )
     return [variant(point) for point in points]
+
+
+def _count(job: Job, standings: Standings, tried: list[str], valid: Callable[[], int]) -> int:
+    """Return how many variants this round may add to a solver's: the least that any limit allows."""
+    search = job.settings["search"]
+    totals = [search["budget"], search["fraction"] and share_of(valid(), search["fraction"])]
+    counts = [math.ceil(total * job.round / search["rounds"]) - len(tried) for total in totals if total]
+    if search["seconds"]:
+        costs = [standings.costs[name] for name in tried]
+        counts.append(affordable(search["seconds"], costs, job.round, search["rounds"]))
+    return min([*counts, MOST_VARIANTS + 1 - len(tried)])
 
 
 def _applies_to_any(variant: Variant, problems: Sequence[Problem]) -> bool:

@@ -1,6 +1,7 @@
 """How the variants stand after the rounds so far."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -33,6 +34,31 @@ class Standings:
         seconds = [[self._seconds[r["variant"]].get(p["problem"], np.inf) for r in rows] for p in problems]
         weights = np.array([problem["weight"] for problem in problems])
         return [rows[column] for column in rank_leaders(np.array(seconds), weights, count)]
+
+    def slowdowns(self, names: list[str]) -> list[float]:
+        """Return each variant's time over the best of them, in a weighted geometric mean of its problems."""
+        weights, best = {row["problem"]: row["weight"] for row in self.job.ops}, dict[str, float]()
+        for name in names:
+            for problem, seconds in self._seconds[name].items():
+                best[problem] = min(seconds, best.get(problem, math.inf))
+
+        def slowdown(times: dict[str, float]) -> float:
+            total = sum(weights[problem] for problem in times)
+            logs = (weights[problem] * math.log(s / best[problem]) for problem, s in times.items())
+            return math.exp(sum(logs) / total) if total else math.inf
+
+        return [slowdown(self._seconds[name]) for name in names]
+
+    @cached_property
+    def costs(self) -> dict[str, float]:
+        """The recorded seconds of each variant's build and launches. A clock would differ on a rerun."""
+        costs = dict.fromkeys(self.rows, 0.0)
+        for build in self.job.earlier("builds", ["variant", "seconds"]):
+            costs[build["variant"]] += build["seconds"] or 0
+        deadline = self.job.settings_of("run")["timing"]["timeout_s"]
+        for run in self.job.earlier("runs", ["variant", "status", "samples"]):
+            costs[run["variant"]] += deadline if run["status"] == "timeout" else sum(run["samples"] or ())
+        return costs
 
     def winners(self) -> dict[str, Row]:
         """Return the fastest variant of each problem that has one."""

@@ -1,0 +1,10 @@
+# A whole convolution space for replay.py: 1,252 points on a GPU with 48 KiB of local memory.
+devices: [gpu]
+workloads:
+  - {op: conv, n: 32, c: 128, h: 28, w: 28, k: 128, r: 3, s: 3, pad: 1}
+solvers: [conv_winograd]
+search: {strategy: exhaustive, rounds: 1, finalists: 4}
+timing: {budget_s: 0.005}
+dispatch: {shapes: 0}
+report:
+  title: A whole convolution space

@@ -1,0 +1,1 @@
+#include "../../../kernels/gemm_tiled/kernel.cl"

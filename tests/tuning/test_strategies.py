@@ -1,0 +1,101 @@
+import itertools
+import json
+import math
+import random
+import runpy
+from typing import get_args
+
+import pytest
+from project import ROOT
+from pydantic import ValidationError
+
+from kernelpipe import InputError
+from kernelpipe.config import Search
+from kernelpipe.tables import write_table
+from kernelpipe.tuning.budget import PILOT, affordable, share_of
+from kernelpipe.tuning.search import STRATEGIES, propose
+from kernelpipe.tuning.space import count_valid, in_order
+
+HUGE = {f"P{i}": range(10) for i in range(9)}
+BOWL = {"A": range(8), "B": range(8), "C": range(8), "KIND": ["x", "y", "z"]}
+
+
+def bowl(point):
+    return 1 + sum((point[name] - 5) ** 2 for name in "ABC") / 10 + (point["KIND"] != "y")
+
+
+def search(strategy, space, is_valid, counts, seed=0):
+    tried = []
+    for count in counts:
+        slowdowns = [1 + sum(map(hash, point.values())) for point in tried]
+        rng = random.Random(seed)
+        tried += propose(space, is_valid, [], tried, tried[:5], count, rng, strategy, slowdowns)
+    return [tuple(point.values()) for point in tried]
+
+
+def test_config_offers_every_strategy():
+    assert set(get_args(Search.model_fields["strategy"].annotation)) == set(STRATEGIES)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_strategy_reaches_each_valid_point_once(strategy):
+    found = search(strategy, {"A": range(6), "B": range(7), "C": [3]}, lambda p: p["A"] != 2, [8, 8, 99, 5])
+    assert sorted(found) == [point for point in itertools.product(range(6), range(7), [3]) if point[0] != 2]
+
+
+@pytest.mark.parametrize("strategy", ["random", "neighbours", "model"])
+def test_billion_points_are_sampled_by_the_seed(strategy):
+    first, again, other = (search(strategy, HUGE, lambda p: p["P0"] == 3, [6, 6], s) for s in (0, 0, 1))
+    assert first == again != other
+    assert len(set(first)) == 12 and {point[0] for point in first} == {3}
+
+
+def test_exhaustive_refuses_a_billion_points():
+    with pytest.raises(InputError, match="1,000,000,000 raw points"):
+        search("exhaustive", HUGE, bool, [1])
+
+
+def test_valid_points_are_counted_or_estimated():
+    assert count_valid(BOWL, lambda point: point["A"] < 3) == 3 * 8 * 8 * 3
+    assert count_valid(HUGE, lambda point: point["P0"] < 3) == pytest.approx(3e8, rel=0.02)
+
+
+def test_fraction_is_a_share_or_a_divisor():
+    assert [share_of(193, f) for f in (1, 2, 0.5, 64, 512)] == [193, 96, 96, 3, 1]
+    assert share_of(100, 0.29) == 29
+
+
+def test_seconds_are_spread_over_the_rounds_after_the_pilot():
+    assert affordable(100, [], 1, 3) == PILOT
+    assert affordable(100, [1, 3, 2, 2], 2, 3) == 21
+    assert affordable(100, [2] * 25, 3, 3) == 25
+    assert affordable(1, [2] * 4, 2, 2) == 0
+
+
+def test_default_budget_yields_to_another_limit_but_a_given_one_holds():
+    for other in {"fraction": 2}, {"seconds": 9}, {"strategy": "exhaustive"}:
+        assert Search(**other).budget is None and Search(**other, budget=5).budget == 5
+    assert Search(strategy="model").budget == Search(budget=None).budget == 24
+    with pytest.raises(ValidationError, match="at least 2 with search.seconds"):
+        Search(seconds=9, rounds=1)
+
+
+def test_replay_goes_by_verified_times_and_guided_strategies_descend_a_bowl(tmp_path, capsys):
+    points = list(in_order(BOWL))
+    # The first point is by far the quickest, but wrong.
+    rows = [
+        {"variant": str(at), "problem": "p", "solver": "s", "params": json.dumps(point)}
+        | ({"seconds": bowl(point), "verdict": "pass"} if at else {"seconds": 0.01, "verdict": "fail"})
+        for at, point in enumerate(points)
+    ]
+    for name in "variants", "runs", "verdicts":
+        write_table(tmp_path / "device" / f"{name}.parquet", rows)
+    replay = runpy.run_path(str(ROOT / "benchmarks" / "replay.py"))
+    measured = replay["measured_spaces"](tmp_path)["device", "s", "p"]
+    assert [seconds for _, seconds in measured] == [math.inf, *map(bowl, points[1:])]
+    assert replay["gap"](measured, "random", 1, 2, 0) == 0
+
+    replay["main"]([str(tmp_path), "--seeds", "3", "--share", "0.05", "--rounds", "5"])
+    cells = capsys.readouterr().out.splitlines()[-1].strip("| ").split(" | ")
+    neighbours, uniform, model = (float(cell.partition("%")[0]) for cell in cells[4:])
+    assert cells[:4] == ["device", "s", "p", "1536"] and neighbours == model == 0 < uniform
