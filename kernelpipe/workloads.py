@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernelpipe.errors import InputError, suggest
-from kernelpipe.formats import benchdnn, boda, csv_table, miopen, wisdom
+from kernelpipe.formats import benchdnn, boda, csv_table, miopen, onnx_file, wisdom
 from kernelpipe.formats.builtin import BUILT_IN
 from kernelpipe.formats.common import (
     DTYPE_NAMES,
@@ -21,15 +21,19 @@ from kernelpipe.formats.common import (
     excerpt,
     reader_of,
 )
+from kernelpipe.formats.onnx_file import LayerItem
 from kernelpipe.ops import Conv, Problem, problem_from
+from kernelpipe.ops.problem import LARGEST_EXTENT
 
 # Each has TITLE, `recognises(file)` and `read(file)`. The first that recognises a file reads it.
-FORMATS = (csv_table, miopen, wisdom, boda, benchdnn)
-_KEYS = ("workload", "batch", "dtype", "weight")
+FORMATS = (onnx_file, csv_table, miopen, wisdom, boda, benchdnn)
+_KEYS = ("workload", "batch", "dtype", "weight", "inputs")
+Entries = list[Entry | LayerItem]
+Shapes = Mapping[str, Sequence[int]]
 
 
 class Workload(NamedTuple):
-    items: list[Item]
+    items: Sequence[Item | LayerItem]
     unsupported: list[Unsupported]
 
 
@@ -53,8 +57,8 @@ def read_workload(entry: str | Mapping[str, Any], folders: Sequence[Path] = ()) 
         raise InputError("a workload needs 'workload', with a built-in name or a file, or else 'op'.")
     if batch is not None and (type(batch) is not int or batch < 1):
         raise InputError(f"batch is {excerpt(batch)}, but must be a whole number of at least 1.")
-    entries = _entries(source.strip(), batch, folders)
-    items = [entry for entry in entries if isinstance(entry, Item)]
+    entries = _entries(source.strip(), batch, _checked_inputs(fields.get("inputs", {})), folders)
+    items = [entry for entry in entries if not isinstance(entry, Unsupported)]
     if "dtype" in fields:
         items = [item._replace(problem=item.problem.replace(dtype=fields["dtype"])) for item in items]
     return Workload(
@@ -65,7 +69,7 @@ def read_workload(entry: str | Mapping[str, Any], folders: Sequence[Path] = ()) 
 
 def ops_rows(workloads: Sequence[Workload]) -> list[dict[str, Any]]:
     """Return the rows of `ops.parquet`: one a distinct problem, in order of first appearance."""
-    groups: dict[Problem, list[Item]] = {}
+    groups: dict[Problem, list[Item | LayerItem]] = {}
     for workload in workloads:
         for item in workload.items:
             groups.setdefault(item.problem, []).append(item)
@@ -80,9 +84,16 @@ def ops_rows(workloads: Sequence[Workload]) -> list[dict[str, Any]]:
             "bytes": float(problem.bytes),
             "spec": json.dumps(problem.spec()),
             **{key: None if value == () else value for key, value in problem.fields().items()},
+            **_network_column(items),
         }
         for problem, items in groups.items()
     ]
+
+
+def _network_column(items: Sequence[Item | LayerItem]) -> dict[str, str]:
+    """Return the layers of networks that a problem stands for, as JSON, if there are any."""
+    layers = sorted({item.layer for item in items if isinstance(item, LayerItem)})
+    return {"network": json.dumps(layers, ensure_ascii=False)} if layers else {}
 
 
 def unsupported_rows(workloads: Sequence[Workload]) -> list[dict[str, Any]]:
@@ -94,10 +105,22 @@ def unsupported_rows(workloads: Sequence[Workload]) -> list[dict[str, Any]]:
     return [entry._asdict() | {"weight": math.fsum(weights)} for entry, weights in groups.items()]
 
 
-def _entries(source: str, batch: int | None, folders: Sequence[Path]) -> list[Entry]:
+def _checked_inputs(inputs: Any) -> Shapes:
+    if not isinstance(inputs, dict) or not all(
+        isinstance(shape, list) and all(type(size) is int and 0 < size <= LARGEST_EXTENT for size in shape)
+        for shape in inputs.values()
+    ):
+        raise InputError(
+            f"inputs is {excerpt(inputs)}, but must give shapes, as in {{data: [1, 3, 224, 224]}}."
+        )
+    return inputs
+
+
+def _entries(source: str, batch: int | None, inputs: Shapes, folders: Sequence[Path]) -> Entries:
     name = source.lower().replace("-", "").replace("_", "")
     for known, layers in BUILT_IN.items():
         if source == known or (name == known.replace("_", "") and not _find(source, folders)):
+            _refuse_inputs(inputs, known)
             return [item._replace(name=f"{known}:{item.name}") for item in layers(batch or 1)]
     path = _find(source, folders)
     if path is None:
@@ -107,8 +130,12 @@ def _entries(source: str, batch: int | None, folders: Sequence[Path]) -> list[En
         hint = suggest(Path(source).name, beside or BUILT_IN)
         hint = hint if hint.startswith("Did") else f"The built-in workloads are {', '.join(BUILT_IN)}."
         raise InputError(f"'{source}' is neither a built-in workload nor a file{where}. {hint}")
-    entries = _read(File(path))
-    return entries if batch is None else _with_batch(entries, batch, path)
+    return _read(File(path), batch, inputs)
+
+
+def _refuse_inputs(inputs: Shapes, source: object) -> None:
+    if inputs:
+        raise InputError(f"inputs gives the shapes for an ONNX model, and {source} is none. Leave it out.")
 
 
 def _is_path(source: str) -> bool:
@@ -122,10 +149,11 @@ def _find(source: str, folders: Iterable[Path]) -> Path | None:
     return next((file for file in found if os.path.exists(file) and not file.is_dir()), None)  # noqa: PTH110
 
 
-def _read(file: File) -> list[Entry]:
-    entries: list[Entry] = []
+def _read(file: File, batch: int | None, inputs: Shapes) -> Entries:
+    entries: Entries = []
     try:
-        for entry in reader_of(file, FORMATS).read(file):
+        reader = reader_of(file, FORMATS)
+        for entry in onnx_file.read(file, batch, inputs) if reader is onnx_file else reader.read(file):
             entries.append(entry)
             if len(entries) > MOST_OPS:
                 raise InputError(f"{file.path} has more than the limit of {MOST_OPS} ops. Split it.")
@@ -133,10 +161,13 @@ def _read(file: File) -> list[Entry]:
         raise InputError(f"cannot read {error.filename or file.path}: {error.strerror}.") from None
     if not entries:
         raise InputError(f"{file.path} lists no ops. Add some, or take it out of the workloads.")
-    return entries
+    if reader is onnx_file:
+        return entries
+    _refuse_inputs(inputs, file.path)
+    return entries if batch is None else _with_batch(entries, batch, file.path)
 
 
-def _with_batch(entries: list[Entry], batch: int, path: Path) -> list[Entry]:
+def _with_batch(entries: Entries, batch: int, path: Path) -> Entries:
     """Set each convolution's batch. A file does not say which size of a GEMM the batch is."""
     changed = [
         entry._replace(problem=entry.problem.replace(n=batch))

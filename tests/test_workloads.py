@@ -1,6 +1,7 @@
 import csv
 import io
 import random
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -16,7 +17,7 @@ from kernelpipe.workloads import ops_rows, read_workload, unsupported_rows
 
 SAMPLES = {
     "boda": "(type=sgemm,dims_vals=(a=(K=3,M=4),b=(K=3,N=5),c=(M=4,N=5)))\n"
-    "(type=ReLU,dims_vals=(in=(img=1),out=(img=1)))\n"
+    "(type=Dropout,dims_vals=(in=(img=1),out=(img=1)))\n"
     "(str_vals=(type=Convolution),nda_vals=(filts=(dims=(out_chan=4,in_chan=3,y=3,x=3)),"
     "in=(dims=(img=1,chan=3,y=8,x=8))))\n",
     "benchdnn": '# layers\nmb2ic3ih8oc4kh3ph1n"first*3"\n2x4x3:2x3x5_n"second"\n',
@@ -90,7 +91,12 @@ def test_every_public_op_list_is_read(shared_data):
     files = [*shared_data.glob("boda/ops/*"), *shared_data.glob("benchdnn/shapes*")]
     read = {file.name: read_workload(str(file)) for file in [*files, *shared_data.glob("deepbench/*.csv")]}
     for file in shared_data.glob("boda/ops/*"):
-        assert sum(map(len, read[file.name])) == len(file.read_text().split())
+        # Concat and Split are a copy for each piece, and Reduce is one addition fewer.
+        text, joins = file.read_text(), r"type=(Concat|Split|Reduce),"
+        extra = len(re.findall(r"(ins|outs)_[1-9]", text)) - re.findall(joins, text).count("Reduce")
+        assert sum(map(len, read[file.name])) == len(text.split()) + extra
+    left_out = {entry.reason for entry in read["op_sigs_full.txt"].unsupported}
+    assert left_out == {"backward passes are not supported", "only training computes it"}
     weights = {name: [row["weight"] for row in ops_rows([workload])] for name, workload in read.items()}
     assert (len(weights["shapes_resnet_50"]), sum(weights["shapes_resnet_50"])) == (20, 53)
     assert weights["shapes_bert"] == [12] * 4
@@ -110,7 +116,7 @@ def test_merged_rows_do_not_depend_on_order():
 def test_unsupported_ops_are_counted(saved):
     file = saved(SAMPLES["boda"])
     (row,) = unsupported_rows([read_workload(file), read_workload({"workload": file, "weight": 2})])
-    assert (row["place"], row["op"], row["weight"]) == ("ops, line 2", "ReLU", 3)
+    assert (row["place"], row["op"], row["weight"]) == ("ops, line 2", "Dropout", 3)
 
 
 def test_a_file_is_sought_in_the_working_folder_first(tmp_path, monkeypatch, saved):
@@ -209,5 +215,5 @@ def test_ops_command_prints_csv_and_lists_the_unsupported(saved):
         ("gemm", "5"),
         ("conv", "7"),
     ]
-    assert "ops, line 2: unsupported ReLU" in done.stderr
+    assert "ops, line 2: unsupported Dropout" in done.stderr
     assert "1 unsupported op of total weight 1" in done.stderr

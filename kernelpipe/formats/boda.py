@@ -1,12 +1,12 @@
 """Boda's op lists: one op a line, in either dialect."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kernelpipe.errors import InputError
-from kernelpipe.formats.common import Entry, File, Item, NotSupported, dtype_of, excerpt, whole
+from kernelpipe.formats.common import Entry, File, Item, NotSupported, dtype_of, excerpt, number, whole
 from kernelpipe.formats.nested import Tree, parse, unparse, value_of
-from kernelpipe.ops import Conv, Gemm, Problem, problem_from
+from kernelpipe.ops import Conv, Gemm, Lrn, Pool, Problem, Softmax, TensorOp, copies, problem_from
 
 TITLE = "a Boda op list"
 
@@ -28,6 +28,21 @@ class Op(NamedTuple):
         if tuple(self.dims[name]) != axes and axes != ("y", "x"):
             raise NotSupported(self.kind, f"'{name}' is not laid out as {':'.join(axes)}")
         return [whole(f"{name}.{axis}", self.dims[name][axis]) for axis in axes]
+
+    def image(self, name: str = "in") -> dict[str, Any]:
+        return dict(zip("nchw", self.sizes(name, "img", "chan", "y", "x"), strict=True))
+
+    def images(self, prefix: str) -> list[tuple[int, ...]]:
+        """Return the shapes of the tensors `prefix_0`, `prefix_1` and so on."""
+        count = max(1, sum(name.startswith(f"{prefix}_") for name in self.dims))
+        return [tuple(self.image(f"{prefix}_{at}").values()) for at in range(count)]
+
+    def geometry(self) -> dict[str, Any]:
+        names = {"stride": "stride", "in_pad": "pad"}
+        return {ours: self.sizes(theirs, "y", "x") for theirs, ours in names.items() if theirs in self.dims}
+
+    def expect_image(self, name: str, shape: Sequence[int]) -> None:
+        self.expect(name, **dict(zip(("img", "chan", "y", "x"), shape, strict=True)))
 
     def expect(self, name: str, **sizes: int) -> None:
         """Refuse a redundant tensor whose sizes contradict the rest."""
@@ -82,10 +97,7 @@ def _sgemm(op: Op) -> Problem:
 def _convolution(op: Op) -> Problem:
     n, c, h, w = op.sizes("in", "img", "chan", "y", "x")
     k, _, r, s = op.sizes("filts", "out_chan", "in_chan", "y", "x")
-    fields: dict[str, Any] = {"n": n, "c": c, "h": h, "w": w, "k": k, "r": r, "s": s}
-    for theirs, ours in ("stride", "stride"), ("in_pad", "pad"):
-        if theirs in op.dims:
-            fields[ours] = op.sizes(theirs, "y", "x")
+    fields: dict[str, Any] = {"n": n, "c": c, "h": h, "w": w, "k": k, "r": r, "s": s} | op.geometry()
     # Boda always fuses both, though no op says so.
     conv = Conv(**Conv.expand(fields), bias=True, relu=True, dtype=op.dtype)
     op.expect("filts", out_chan=k, in_chan=c, y=r, x=s)
@@ -97,6 +109,47 @@ def _convolution(op: Op) -> Problem:
     return conv
 
 
+def _pooling(op: Op) -> Problem:
+    image = op.image()
+    r, s = op.sizes("kern_sz", "y", "x") if "kern_sz" in op.dims else (image["h"], image["w"])
+    fn = "avg" if whole("avg_pool", op.values.get("avg_pool", "0")) else "max"
+    pool = Pool(**Pool.expand(image | op.geometry()), r=r, s=s, fn=fn, ceil=True, dtype=op.dtype)
+    op.expect_image("out", pool.tensors()["y"].shape)
+    return pool
+
+
+def _lrn(op: Op) -> Problem:
+    names = {"size": "local_size", "alpha": "alpha", "beta": "beta", "base": "k"}
+    given: dict[str, Any] = {
+        ours: number(theirs, op.values[theirs]) for ours, theirs in names.items() if theirs in op.values
+    }
+    op.expect_image("out", [*op.image().values()])
+    return Lrn(**op.image() | given, dtype=op.dtype)
+
+
+def _relu(op: Op) -> Problem:
+    op.expect_image("out", shape := [*op.image().values()])
+    return copies.bound("max", shape, op.dtype)
+
+
+def _pieces(op: Op) -> Sequence[Problem]:
+    split = op.kind.lower() == "split"
+    shapes = op.images("outs" if split else "ins")
+    if len({(n, h, w) for n, _, h, w in shapes}) > 1:
+        raise InputError(f"the pieces of {op.kind} may differ only in chan. Correct their sizes.")
+    op.expect_image("in" if split else "out", (shapes[0][0], sum(s[1] for s in shapes), *shapes[0][2:]))
+    return copies.pieces(shapes, 1, op.dtype, split)
+
+
+def _reduce(op: Op) -> Sequence[Problem]:
+    shape, *others = op.images("ins")
+    for name in op.dims:
+        op.expect_image(name, shape)
+    if not others:
+        raise InputError("Reduce needs 'ins_1', since it sums two tensors or more.")
+    return [TensorOp(fn="add", shape=shape, dtype=op.dtype)] * len(others)
+
+
 def _ours(op: Op) -> Problem:
     return problem_from({key: value_of(str(text)) for key, text in op.values.items() if key != "type"})
 
@@ -105,14 +158,26 @@ def _ours(op: Op) -> Problem:
 BUILDERS: dict[str, Callable[[Op], Problem]] = {
     "sgemm": _sgemm,
     "convolution": _convolution,
+    "pooling": _pooling,
+    "lrn": _lrn,
+    "relu": _relu,
+    "softmax": lambda op: Softmax(**op.image(), dtype=op.dtype),
     "kernelpipe": _ours,
 }
+_SEVERAL = {"concat": _pieces, "split": _pieces, "reduce": _reduce}  # these take a problem for each piece
 _BACKWARD = ("bck", "spreading", "zeroifnonpos")
 
 
 def problem_of(line: str) -> Problem:
     """Return the problem of an op's text, or raise NotSupported."""
-    op = _op(parse(line))
+    return _problem(_op(parse(line)))
+
+
+def _problem(op: Op) -> Problem:
+    if op.kind.lower() in _SEVERAL:
+        raise NotSupported(op.kind, "it is several problems, and has no one time")
+    if op.kind.lower() in ("dropout", "softmaxwithloss"):
+        raise NotSupported(op.kind, "only training computes it")
     if op.kind.lower().startswith(_BACKWARD):
         raise NotSupported(op.kind, "backward passes are not supported")
     if op.kind.lower() not in BUILDERS:
@@ -167,6 +232,8 @@ def read(file: File) -> Iterator[Entry]:
         if not text.startswith("#"):
             try:
                 with file.at(line):
-                    yield Item(problem_of(text))
+                    op = _op(parse(text))
+                    several = _SEVERAL.get(op.kind.lower())
+                    yield from map(Item, several(op) if several else [_problem(op)])
             except NotSupported as cause:
                 yield file.unsupported(line, cause)

@@ -3,7 +3,7 @@
 #include "storage.h"
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 
-kernel void conv_reference(global const void *x, global const void *w, global const void *bias,
+kernel void conv_reference(global const void *x, global const void *w, global const void *bias, global const void *y,
                            global float *expected, global float *magnitude, ConvShape p, int type, int nhwc) {
   const int channels = p.c / p.groups, filters = p.k / p.groups, blocks = (filters + 7) / 8;
   long id = get_global_id(0);
@@ -36,8 +36,8 @@ kernel void conv_reference(global const void *x, global const void *w, global co
     if (first + i >= filters) continue;
     const int k = group * filters + first + i;
     const long at = place(image, k, out_y, out_x, p.k, p.out_h, p.out_w, nhwc);
-    const float added = p.bias ? load(bias, k, type) : 0;
-    expected[at] = sum[i] + added;
-    magnitude[at] = size[i] + fabs(added);
+    const float added = p.bias ? load(bias, k, type) : 0, old = p.residual ? load(y, at, type) : 0;
+    expected[at] = sum[i] + added + old;
+    magnitude[at] = size[i] + fabs(added) + fabs(old);
   }
 }

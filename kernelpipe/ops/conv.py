@@ -16,17 +16,23 @@ _SHORTHANDS = {
     "dilation": (("dilation_h",), ("dilation_w",)),
     "pad": (("pad_top", "pad_bottom"), ("pad_left", "pad_right")),
 }
+# Aligned and ragged planes, groups, and sums that are long enough to be split.
+_RESIDUAL_EDGES = [
+    *((2, 20, 6, 12, 1, 1), (3, 17, 5, 19, 3, 1), (2, 16, 8, 9, 3, 1), (2, 8, 5, 10, 3, 2)),
+    *((2, 6, 5, 6, 3, 6), (1, 1100, 2, 5, 1, 1), (3, 530, 1, 7, 1, 1)),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Conv(Problem):
     """`x` is n×c×h×w, `w` is k×(c/groups)×r×s and `y` is n×k×out_h×out_w. `nhwc` puts channels last in all.
 
-    A negative `pad_bottom` or `pad_right` crops the input.
+    A negative `pad_bottom` or `pad_right` crops the input. With `residual`, the old `y` is added before ReLU.
     """
 
     op = "conv"
     aliases = tuple(_SHORTHANDS)
+    optional = ("residual",)
 
     n: int
     c: int
@@ -47,6 +53,7 @@ class Conv(Problem):
     bias: bool = False
     relu: bool = False
     layout: str = "nchw"
+    residual: bool = False
 
     @classmethod
     def expand(cls, fields: dict[str, Any]) -> dict[str, Any]:
@@ -99,7 +106,7 @@ class Conv(Problem):
         return (
             *(self.n, self.c, self.h, self.w, self.k, self.r, self.s, self.out_h, self.out_w),
             *(self.stride_h, self.stride_w, self.dilation_h, self.dilation_w, self.pad_top, self.pad_left),
-            *(self.groups, int(self.bias), int(self.relu)),
+            *(self.groups, int(self.bias), int(self.relu), int(self.residual)),
         )
 
     def tensors(self) -> dict[str, Tensor]:
@@ -107,7 +114,11 @@ class Conv(Problem):
             "x": Tensor(self._stored(self.n, self.c, self.h, self.w), "in", self.dtype),
             "w": Tensor(self._stored(self.k, self.c // self.groups, self.r, self.s), "in", self.dtype),
             "bias": Tensor((self.k,), "in" if self.bias else "zeros", self.dtype),
-            "y": Tensor(self._stored(self.n, self.k, self.out_h, self.out_w), "out", self.dtype),
+            "y": Tensor(
+                self._stored(self.n, self.k, self.out_h, self.out_w),
+                "inout" if self.residual else "out",
+                self.dtype,
+            ),
         }
 
     @property
@@ -122,17 +133,18 @@ class Conv(Problem):
 
     @property
     def mirrored(self) -> tuple[str, ...]:
-        return (("w", "bias") if self.bias else ("w",)) if self.relu else ()
+        return ("w", *["bias"] * self.bias, *["y"] * self.residual) if self.relu else ()
 
     def reference(self, inputs: Arrays) -> tuple[np.ndarray, np.ndarray]:
         x, w = inputs["x"], inputs["w"]
         bias = inputs["bias"] if self.bias else np.zeros(self.k)
-        return self._correlate(x, w, bias), self._correlate(np.abs(x), np.abs(w), np.abs(bias))
+        exact, magnitude = self._correlate(x, w, bias), self._correlate(np.abs(x), np.abs(w), np.abs(bias))
+        return (exact + inputs["y"], magnitude + np.abs(inputs["y"])) if self.residual else (exact, magnitude)
 
     def reference_launch(self) -> tuple[str, int, tuple[Any, ...]]:
         groups, filters, pixels, _ = self.extents
         storage = DTYPES[self.dtype].code, int(self.layout == "nhwc")
-        arguments = ("x", "w", "bias", "expected", "magnitude", self.shape, *storage)
+        arguments = ("x", "w", "bias", "y", "expected", "magnitude", self.shape, *storage)
         return "conv_reference", groups * -(-filters // 8) * pixels, arguments
 
     def reference_at(self, read: Reader, where: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -147,7 +159,8 @@ class Conv(Problem):
         terms *= (row >= 0) & (row < self.h) & (column >= 0) & (column < self.w)
         terms *= read("w", np.ravel_multi_index(self._stored(k, c, r, s), tensors["w"].shape))
         bias = read("bias", k[:, 0]) if self.bias else 0.0
-        return terms.sum(1) + bias, np.abs(terms).sum(1) + np.abs(bias)
+        old = read("y", where) if self.residual else 0.0
+        return terms.sum(1) + bias + old, np.abs(terms).sum(1) + np.abs(bias) + np.abs(old)
 
     def suspects(self, inputs: Arrays) -> dict[str, np.ndarray]:
         changes = {"the bias is not added": {"bias": np.zeros(self.k)}} if self.bias else {}
@@ -176,6 +189,9 @@ class Conv(Problem):
                 base = {"n": 2, "c": c, "h": 12, "w": 10, "k": k, "r": r, "s": s, "groups": groups}
                 specs += [base | option for option in options]
         specs += [{"n": 3, "c": 7, "h": 5, "w": 4, "k": 11, "r": 5, "s": 4, "bias": True, "relu": True}]
+        for n, c, h, k, r, groups in _RESIDUAL_EDGES:
+            base = {"n": n, "c": c, "h": h, "w": h, "k": k, "r": r, "s": r, "pad": r // 2, "groups": groups}
+            specs += [base | {"residual": True, "bias": fused, "relu": fused} for fused in (False, True)]
         return [problem_from({"op": cls.op} | spec) for spec in specs]
 
     def nearby(self, rng: np.random.Generator) -> Self:

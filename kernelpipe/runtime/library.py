@@ -16,6 +16,7 @@ from kernelpipe.ops import Problem, problem_from
 from kernelpipe.runtime import conv, gemm, tensor_op
 from kernelpipe.runtime.dispatcher import Choice, Dispatcher
 from kernelpipe.runtime.manifest import Entry, checksum, read_manifest
+from kernelpipe.runtime.network import Network
 from kernelpipe.solver import Solver
 
 Call = Callable[..., Any]
@@ -63,6 +64,10 @@ class Library:
                     problem, Invoker(self._workspace, self._programs[best.variant], problem, best.plan).run
                 )
             return self._invokers[problem]
+
+    def network(self, path: str | os.PathLike[str]) -> Network:
+        """Load an ONNX model. Call the result with a dict of its inputs, for a dict of its outputs."""
+        return Network(self, Path(path).expanduser())
 
     def explain(self, problem: Problem | Mapping[str, Any]) -> Choice:
         """Return which variant runs a problem and why. Print it, or read its `variant` and `basis`."""

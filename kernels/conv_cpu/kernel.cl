@@ -64,7 +64,7 @@ kernel GROUP_OF(1) void conv_cpu(global const float *x, global const float *w, g
         pack_patches(block + slot(vector, depth), x, p, pixel + vector * WIDTH, group * channels + channel, count);
       const Left left = {w + ((group * filters + own.first_row) * channels + channel) * taps, channels * taps, 1};
       const Output out = {y + group * filters * plane, bias + group * filters, p.n * plane, plane, p.k * plane,
-                          1, channel > 0, p.bias && last, p.relu && last};
+                          1, channel > 0 || p.residual, p.bias && last, p.relu && last};
       multiply_block(left, own.first_row, own.end_row, block, depth, vectors, out, pixel);
     }
   }

@@ -8,6 +8,7 @@ from .cpu_blocks import GUESSES, SPACE, Blocks, TiledSolver, divide
 
 class ConvCpu(TiledSolver):
     op = "conv"
+    features = ("residual",)
     space = SPACE
     guesses = GUESSES
 

@@ -31,6 +31,9 @@ INLINE void depthwise(global const float *restrict x, global const float *restri
           sums[i] += w[r * p.s + s] * INPUT(top + i * p.stride_h + r * p.dilation_h, left + s * p.dilation_w);
   }
   const float added = bias[filter];
+  if (p.residual)
+    UNROLL for (int i = 0; i < ROWS; i++)
+      if (row + i < p.out_h) sums[i] += y[(plane * p.out_h + row + i) * p.out_w + column];
   UNROLL for (int i = 0; i < ROWS; i++)
     if (row + i < p.out_h) y[(plane * p.out_h + row + i) * p.out_w + column] = activate(sums[i] + added, p.relu);
 }

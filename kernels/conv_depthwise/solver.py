@@ -11,6 +11,7 @@ from .sizes import ceil_div, flat_launch
 
 class ConvDepthwise(Solver):
     op = "conv"
+    features = ("residual",)
     kinds = ("gpu", "other")
     space = {"ROWS": [1, 2, 4, 7, 8], "GROUP": [128, 256, 512]}
     guesses = [{"ROWS": 4, "GROUP": 256}, {"ROWS": 2, "GROUP": 256}, {"ROWS": 7, "GROUP": 128}]

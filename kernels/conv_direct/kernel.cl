@@ -66,7 +66,9 @@ kernel GROUP_OF(ITEMS) void conv_direct(global const float *restrict x, global c
       const float4 four = sums[i][f / 4];
       const float sum = f % 4 == 0 ? four.x : f % 4 == 1 ? four.y : f % 4 == 2 ? four.z : four.w;
       const int row = top + item / ACROSS + i * DOWN;
-      if (row < p.out_h) y[((image * p.k + filter) * p.out_h + row) * p.out_w + column] = activate(sum + added, p.relu);
+      if (row >= p.out_h) continue;
+      global float *to = y + ((image * p.k + filter) * p.out_h + row) * p.out_w + column;
+      *to = activate(p.residual ? sum + added + *to : sum + added, p.relu);
     }
   }
 }

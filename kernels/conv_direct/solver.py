@@ -14,6 +14,7 @@ MOST_CHANNELS = 64  # past these, conv_tiled reuses its operands better
 
 class ConvDirect(Solver):
     op = "conv"
+    features = ("residual",)
     kinds = ("gpu", "other")
     space = {
         "FILTERS": [4, 8, 16, 32],

@@ -21,5 +21,7 @@ kernel void conv_plain(global const void *x, global const void *w, global const 
       for (int c = 0; c < channels; c++) sum += load(x, x_at + c * x_step, type) * load(w, w_at + c * w_step, type);
     }
   if (p.bias) sum += load(bias, k, type);
-  store(y, place(image, k, out_y, out_x, p.k, p.out_h, p.out_w, nhwc), type, activate(sum, p.relu));
+  const long at = place(image, k, out_y, out_x, p.k, p.out_h, p.out_w, nhwc);
+  if (p.residual) sum += load(y, at, type);
+  store(y, at, type, activate(sum, p.relu));
 }

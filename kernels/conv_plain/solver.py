@@ -10,6 +10,7 @@ class ConvPlain(Solver):
     op = "conv"
     dtypes = tuple(STORAGE)
     layouts = ("nchw", "nhwc")
+    features = ("residual",)
     index_bits = 64
 
     def launches(self, params: Params, problem: Conv) -> list[Launch]:

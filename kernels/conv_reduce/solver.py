@@ -11,6 +11,7 @@ from .splitting import join_launch, partial_scratch
 
 class ConvReduce(SkinnySolver):
     op = "conv"
+    features = ("residual",)
 
     def applies(self, params: Params, problem: Conv) -> bool:
         p = problem
@@ -20,8 +21,8 @@ class ConvReduce(SkinnySolver):
 
     def launches(self, params: Params, problem: Conv) -> list[Launch]:
         p, (groups, splits, shape) = problem, self._division(params, problem)
-        args = ("x", "w", "bias", "y" if splits == 1 else "partial", shape, p.relu)
-        join = join_launch("conv_join", "y", p.n * p.k, splits, ("bias", p.k, 1, p.relu))
+        args = ("x", "w", "bias", "y" if splits == 1 else "partial", shape, p.relu, p.residual)
+        join = join_launch("conv_join", "y", p.n * p.k, splits, ("bias", p.k, 1, p.relu, p.residual))
         return [skinny_launch("conv_reduce", groups, args), *([join] if splits > 1 else [])]
 
     def scratch(self, params: Params, problem: Conv) -> dict[str, int]:

@@ -88,10 +88,33 @@ INLINE void stash_pixels(const Pixels *b, const float4 *carried, local float *st
 #define STASH_RIGHT stash_pixels
 #include "tile_product.h"
 
+// Adds the old outputs to the sums. All loads come before the first store, so they are in flight together.
+INLINE void add_residual(Sums *sums, global const float *y, ConvShape p, Block block, int rows, bool aligned) {
+  const uint plane = p.out_h * p.out_w, pixels = p.n * plane;
+  UNROLL for (int j = 0; j < ITEM_N / 4; j++) {
+    const uint pixel = block.column + column_of(j);
+    uint image = pixel / plane, within = pixel - image * plane;
+    if (aligned) {
+      UNROLL for (int i = 0; i < ITEM_M; i++)
+        if (pixel < pixels && row_of(i) < rows)
+          sums->at[i][j] += *(global const float4 *)(y + (image * p.k + row_of(i)) * plane + within);
+      continue;
+    }
+    uint at[4];
+    UNROLL for (int e = 0; e < 4; e++) {
+      at[e] = image * p.k * plane + within;
+      if (++within == plane) within = 0, image++;
+    }
+#define OLD(e) (pixel + e < pixels && row_of(i) < rows ? y[at[e] + row_of(i) * plane] : 0)
+    UNROLL for (int i = 0; i < ITEM_M; i++) sums->at[i][j] += (float4)(OLD(0), OLD(1), OLD(2), OLD(3));
+  }
+}
+
 INLINE void store_tile(Sums *sums, global const float *restrict bias, global float *restrict y, ConvShape p,
                        Block block, bool finished, bool aligned) {
   const uint plane = p.out_h * p.out_w, pixels = p.n * plane;
   const int filters = p.k / p.groups, rows = filters - block.row, first = block.matrix * filters + block.row;
+  if (finished && p.residual) add_residual(sums, y + first * plane, p, block, rows, aligned);
   if (finished && (p.bias || p.relu))
     UNROLL for (int i = 0; i < ITEM_M; i++) {
       const float added = bias[first + min(row_of(i), rows - 1)], floor = p.relu ? 0 : -INFINITY;

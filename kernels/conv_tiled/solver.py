@@ -13,6 +13,7 @@ KERNELS = ("conv_pointwise", "conv_strided", "conv_gathered")
 
 class ConvTiled(TiledSolver):
     op = "conv"
+    features = ("residual",)
     guesses = points(
         (64, 64, 16, 8, 4, 1),
         (16, 32, 64, 4, 4, 8),
@@ -47,7 +48,9 @@ class ConvTiled(TiledSolver):
         if splits > 1:
             plane = p.out_h * p.out_w
             launches.append(
-                join_launch("conv_join", "y", p.n * p.k * plane, splits, ("bias", p.k, plane, p.relu))
+                join_launch(
+                    "conv_join", "y", p.n * p.k * plane, splits, ("bias", p.k, plane, p.relu, p.residual)
+                )
             )
         return launches
 

@@ -4,7 +4,7 @@
 //   filters  u[point][filter][channel] = G w Gᵀ
 //   inputs   v[point][channel][patch]  = Bᵀ x B
 //   product  m[point][filter][patch]   = u · v, a batched GEMM
-//   outputs  y = Aᵀ m A, plus bias, through ReLU
+//   outputs  y = Aᵀ m A, plus bias and residual, through ReLU
 #include "conv_shape.h"
 #include "tile_gemm.h"
 
@@ -104,6 +104,10 @@ INLINE void transform_outputs(global const float *restrict m, global const float
   EACH_BELOW(i, POINTS) EACH_BELOW(j, POINTS) from[i][j] = m[((i * POINTS + j) * p.k + at.plane) * at.count + at.patch];
   const float added = bias[at.plane];
   TRANSFORM(to, from, side, POINTS, monomial(b, a, side));
+  if (p.residual)
+    EACH_BELOW(i, side) EACH_BELOW(j, side)
+      if (at.top + i < p.out_h && at.left + j < p.out_w)
+        to[i][j] += y[((at.image * p.k + at.plane) * p.out_h + at.top + i) * p.out_w + at.left + j];
   EACH_BELOW(i, side) {
     if (at.top + i >= p.out_h) continue;
     global float *line = y + ((at.image * p.k + at.plane) * p.out_h + at.top + i) * p.out_w + at.left;

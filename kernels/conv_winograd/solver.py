@@ -16,6 +16,7 @@ MOST_SCRATCH_FLOATS = 1 << 29
 
 class ConvWinograd(TiledSolver):
     op = "conv"
+    features = ("residual",)
     space = {"POINTS": [4, 6], **SPACE}
     guesses = [
         {"POINTS": count, **points(tiling)[0]}

@@ -1,14 +1,15 @@
-// Adds a convolution's splits, and applies its bias and ReLU. `plane` is the pixels of an output channel.
+// Adds a convolution's splits, and applies its bias, residual and ReLU. `plane` is the pixels of an output channel.
 #include "conv_shape.h"
 #include "splits.h"
 
 kernel GROUP_OF(JOIN_ITEMS) void conv_join(global const float *restrict partial, global float *restrict y, int outputs,
                                            int splits, int ways, global const float *restrict bias, int filters,
-                                           int plane, int relu) {
+                                           int plane, int relu, int residual) {
   local float4 memory[JOIN_ITEMS];
   float4 sum;
   const int at = join_splits(&sum, partial, outputs, splits, ways, memory);
   if (at >= outputs) return;
+  if (residual) sum += read_some(y + at, outputs - at);
   float values[4] = {sum.x, sum.y, sum.z, sum.w};
   uint pixel = (uint)at % plane, filter = (uint)at / plane % filters;
   UNROLL for (int i = 0; i < 4; i++) {

@@ -4,7 +4,7 @@
 typedef struct {
   int n, c, h, w, k, r, s, out_h, out_w;
   int stride_h, stride_w, dilation_h, dilation_w, pad_top, pad_left;
-  int groups, bias, relu;
+  int groups, bias, relu, residual;
 } ConvShape;
 
 // The flat index of an element of a tensor whose channels come first, or last with `nhwc`.

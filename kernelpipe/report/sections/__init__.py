@@ -8,7 +8,7 @@ from kernelpipe.report import analysis, figures
 from kernelpipe.report.cells import Links
 from kernelpipe.report.document import Block, Figures, Heading
 from kernelpipe.report.sections.evidence import failures, provenance
-from kernelpipe.report.sections.speed import losses, problem_table
+from kernelpipe.report.sections.speed import losses, networks, problem_table
 from kernelpipe.report.sections.variants import parameter_table, selected_set, variant_table
 
 
@@ -30,6 +30,7 @@ def device_sections(links: Links, out: Path) -> Iterator[Block]:
     )
     yield from problem_table(links)
     yield from losses(links)
+    yield from networks(links)
     if device.tables["selection"]:
         yield Heading("Selected set")
         yield from selected_set(links)

@@ -1,6 +1,10 @@
 """Each problem's time beside the baselines'."""
 
+import itertools
+import json
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 from kernelpipe.report import analysis, cells, text
 from kernelpipe.report.cells import Links
@@ -94,3 +98,37 @@ def losses(links: Links) -> Iterator[Block]:
         )
     yield Heading("Losses")
     yield Table(["Problem", "Ratio", "Baseline", "Its time", "Our time", "Our variant"], rows)
+
+
+def networks(links: Links) -> Iterator[Block]:
+    """Yield each network's layers in order, with the variant that the library runs for each."""
+    device = links.device
+    selected = {row["variant"] for row in device.tables["selection"]}
+    layers: list[tuple[Any, ...]] = sorted(
+        (*layer, name) for name, op in device.ops.items() for layer in json.loads(op.get("network") or "[]")
+    )
+    for network, own in itertools.groupby(layers, lambda layer: layer[0]):
+        rows: Rows = []
+        total = 0.0
+        for _, position, name, nodes, problem in own:
+            runs = [
+                run for v, run in device.ours[problem].items() if v in selected or device.variants[v]["only"]
+            ]
+            row: list[Cell | str | None] = [cells.amount(position + 1), text.one_line(name, 80), nodes]
+            row.append(replace(links.problem(problem), text=problem, note=""))
+            if run := min(runs, key=lambda run: run["seconds"], default=None):
+                seconds = run["seconds"] - (run["prepare_seconds"] or 0)
+                total += seconds
+                variant = run["variant"]
+                row += [
+                    device.variants[variant]["solver"],
+                    links.variant(variant, problem),
+                    cells.duration(seconds),
+                ]
+            else:
+                row += [None, Cell("no selected variant", tone="bad"), None]
+            rows.append(row)
+        yield Heading(f"Layers of {network}")
+        yield Table(["#", "Layer", "Nodes", "Problem", "Solver", "Variant", "Time"], rows)
+        note = "Each was timed alone, and is shown without the preparation of its weights."
+        yield Text(f"The times add up to {text.duration(total)}. {note}", "note")

@@ -1,0 +1,99 @@
+"""ONNX models for tests, and onnxruntime's results on them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
+
+
+def node(op, inputs, output, **attributes):
+    return onnx.helper.make_node(op, inputs.split(), output.split(), f"make_{output}", **attributes)
+
+
+def save(path, nodes, inputs, outputs, constants=(), opset=17):
+    """`inputs` has shapes. A constant is an array, or the shape of a random one."""
+    rng, helper = np.random.default_rng(0), onnx.helper
+    arrays = {
+        name: rng.uniform(0.1 if name.startswith("var") else -1, 1, x).astype("f") if type(x) is tuple else x
+        for name, x in dict(constants).items()
+    }
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+            for name, shape in inputs.items()
+        ],
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs.split()],
+        [onnx.numpy_helper.from_array(np.asarray(array), name) for name, array in arrays.items()],
+    )
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8), path)
+    return path
+
+
+def residual_net(path, image=("batch", 3, 12, 12)):
+    """A stem, a block with a projection, a block with an identity, and a head that computes its shape."""
+    nodes, constants = [], {"fc": (5, 16), "fc_bias": (5,), "zero": np.array([0]), "rest": np.array([-1])}
+
+    def conv(source, name, c, k, r):
+        statistics = [f"{kind}_{name}" for kind in ("scale", "shift", "mean", "var")]
+        constants.update({f"w_{name}": (k, c, r, r)} | dict.fromkeys(statistics, (k,)))
+        nodes.append(node("Conv", f"{source} w_{name}", f"{name}_raw", pads=[r // 2] * 4))
+        nodes.append(node("BatchNormalization", " ".join([f"{name}_raw", *statistics]), name))
+
+    conv("data", "stem", 3, 16, 3)
+    nodes += [node("Relu", "stem", "a"), node("MaxPool", "a", "b", kernel_shape=[3, 3], strides=[2, 2])]
+    conv("b", "main", 16, 16, 3)
+    conv("b", "shortcut", 16, 16, 1)
+    nodes += [node("Add", "main shortcut", "sum1"), node("Relu", "sum1", "c")]
+    conv("c", "inner", 16, 16, 1)
+    conv("inner", "outer", 16, 16, 3)
+    nodes += [node("Sum", "outer c", "sum2"), node("Relu", "sum2", "d"), node("GlobalAveragePool", "d", "e")]
+    nodes += [node("Shape", "e", "sizes"), node("Gather", "sizes zero", "images")]
+    nodes += [node("Concat", "images rest", "matrix", axis=0), node("Reshape", "e matrix", "f")]
+    nodes.append(node("Gemm", "f fc fc_bias", "logits", transB=1))
+    return save(path, nodes, {"data": image}, "logits", constants)
+
+
+def light_with_weights(name, path):
+    """One of onnx's weightless networks, with random weights and cut before its softmax."""
+    model, rng = onnx.load(LIGHT / f"light_{name}.onnx"), np.random.default_rng(0)
+    graph = model.graph
+    sizes = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    variances = {each.input[4] for each in graph.node if each.op_type == "BatchNormalization"}
+    for each in [each for each in graph.node if each.op_type == "ConstantOfShape"]:
+        shape, weight = tuple(sizes[each.input[0]]), each.output[0]
+        values = 2 * rng.random(shape, np.float32) - 1
+        # These scales keep the activations from dying out or blowing up.
+        values *= np.sqrt(6 / np.prod(shape[1:]) if len(shape) > 1 and shape[0] > 1 else 1, dtype="f")
+        graph.initializer.append(
+            onnx.numpy_helper.from_array(np.abs(values) + 0.2 if weight in variances else values, weight)
+        )
+        graph.node.remove(each)
+    if graph.node[-1].op_type == "Softmax":
+        graph.output[0].name = graph.node.pop().input[0]
+    model.ir_version = 4  # from which an initializer need not be an input
+    onnx.save(model, path)
+    weights = {tensor.name for tensor in graph.initializer}
+    image = next(value for value in graph.input if value.name not in weights)
+    return {image.name: rng.uniform(-1, 1, (1, 3, 224, 224)).astype("f")}
+
+
+def assert_matches_onnxruntime(network, path, inputs, tolerance=1e-5):
+    """Return the worst error, as a share of the largest output."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    got, errors = network(inputs), []
+    assert list(got) == [value.name for value in session.get_outputs()]
+    for ours, expected in zip(got.values(), session.run(None, inputs), strict=True):
+        assert ours.shape == expected.shape and np.ptp(expected) > 0
+        errors.append(np.abs(ours - expected).max() / np.abs(expected).max())
+    assert np.max(errors) < tolerance
+    return max(errors)

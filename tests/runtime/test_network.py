@@ -1,0 +1,162 @@
+import os
+import random
+import warnings
+
+import numpy as np
+import pytest
+from onnx_models import assert_matches_onnxruntime, light_with_weights, node, onnx, residual_net, save
+from pyopencl.array import to_device
+
+from kernelpipe import InputError
+from kernelpipe.formats.onnx_nodes import NODES
+
+slow = pytest.mark.skipif(not os.environ.get("KERNELPIPE_SLOW_TESTS"), reason="set KERNELPIPE_SLOW_TESTS=1")
+LARGER = [
+    "bvlc_alexnet",
+    "densenet121",
+    "inception_v1",
+    "inception_v2",
+    "resnet50",
+    "squeezenet",
+    "vgg19",
+    "zfnet512",
+]
+
+
+def values(*shape):
+    return np.random.default_rng(shape).uniform(-1, 1, shape).astype(np.float32)
+
+
+def test_blocks_are_fused_and_run_at_each_batch_size(lib, tmp_path):
+    path = residual_net(tmp_path / "net.onnx")
+    network = lib.network(path)
+    for batch in 1, 3, 1:
+        assert_matches_onnxruntime(network, path, {"data": values(batch, 3, 12, 12)})
+    explanation = network.explain()
+    assert ["+".join(layer.nodes).replace("BatchNormalization", "BN") for layer in explanation.layers] == [
+        *("Conv+BN+Relu", "MaxPool", "Conv+BN", "Conv+BN+Add+Relu", "Conv+BN", "Conv+BN+Sum+Relu"),
+        *("GlobalAveragePool", "Gemm", "Gemm"),
+    ]
+    for layer in explanation.layers:
+        assert (
+            layer.seconds > 0 and "kernel" in layer.source.read_text() and layer.variant in str(explanation)
+        )
+
+
+def test_device_arrays_give_results_that_outlive_the_next_call(lib, tmp_path):
+    network, x = lib.network(residual_net(tmp_path / "net.onnx")), values(3, 3, 12, 12)
+    on_device = to_device(lib.queue, x)
+    results = [network({"data": on_device[at : at + 1]})["logits"] for at in range(3)]
+    np.testing.assert_allclose(
+        np.vstack([y.get() for y in results]), network({"data": x})["logits"], rtol=1e-4
+    )
+
+
+def test_symbolic_image_size_runs_at_the_inputs(lib, tmp_path):
+    path = residual_net(tmp_path / "net.onnx", ("n", 3, "h", None))
+    assert_matches_onnxruntime(lib.network(path), path, {"data": values(2, 3, 9, 14)})
+
+
+def test_random_graphs_survive_fusion_and_buffer_reuse(lib, tmp_path):
+    constants = {"w": (4, 4, 1, 1), "bias": (4,), "channel": (4, 1, 1), "row": (4,), "one": (1,)}
+    constants |= {"low": np.float32(0), "high": np.float32(0.7), "tall": (4, 8, 1, 1)}
+    for seed in range(120):
+        rng, names, nodes = random.Random(seed), ["x"], []
+        for at in range(10):
+            a, b, out = rng.choice(names[-2:]), rng.choice(names), f"v{at}"
+            nodes += rng.choice(
+                [[node("Conv", f"{a} w {rng.choice(['bias', ''])}", out)]] * 4
+                + [[node(rng.choice(["Add", "Add", "Mul", "Sub"]), " ".join(rng.sample([a, b], 2)), out)]] * 3
+                + [[node(rng.choice(["Add", "Mul"]), f"{rng.choice(['channel', 'row', 'one'])} {a}", out)]]
+                * 2
+                + [[node(op, a, out)] for op in ("Relu", "Identity", "Transpose")]
+                + [[node("Clip", f"{a} low high", out)]]
+                + [
+                    [
+                        node("Concat", f"{a} {b}", f"j{at}", axis=1),
+                        node("Relu", f"j{at}", f"r{at}"),
+                        node("Conv", f"r{at} tall", out),
+                    ]
+                ]
+            )
+            names.append(out)
+        nodes.append(node("Sum", f"v9 {rng.choice(names)} x", "y"))
+        extra = rng.choice(names[1:])
+        nodes.append(node("Add", f"{extra} x", "z"))
+        path = save(
+            tmp_path / f"{seed}.onnx", nodes, {"x": (4, 4, 4, 4)}, "y z" if seed % 2 else "y", constants
+        )
+        assert_matches_onnxruntime(lib.network(path), path, {"x": values(4, 4, 4, 4)}, 1e-4)
+
+
+def test_old_opset_keeps_its_meaning(lib, tmp_path):
+    nodes = [node("Clip", "x", "a", min=-0.5, max=0.5), node("Unsqueeze", "a", "b", axes=[1])]
+    nodes += [node("Softmax", "b", "c", axis=2), node("Dropout", "c", "y")]
+    path = save(tmp_path / "old.onnx", nodes, {"x": ("n", 3, 4)}, "y", opset=9)
+    assert_matches_onnxruntime(lib.network(path), path, {"x": values(2, 3, 4)})
+
+
+@pytest.mark.parametrize("image", [(1, 4), ("n", "width")])
+def test_every_unsupported_node_is_named_at_load(lib, tmp_path, image):
+    nodes = [node("Tanh", "x", "a"), node("Relu", "a", "b"), node("Erf", "b", "y")]
+    with pytest.raises(InputError, match=r"(?s)'make_a': Tanh.*'make_y': Erf") as caught:
+        lib.network(save(tmp_path / "odd.onnx", nodes, {"x": image}, "y"))
+    assert "Relu" not in str(caught.value)
+
+
+def test_bad_inputs_are_refused(lib, tmp_path):
+    network, x = lib.network(residual_net(tmp_path / "net.onnx")), values(1, 3, 12, 12)
+    for message, inputs in [
+        ("keys .'data'.", {"image": x}),
+        ("got a ndarray", x),
+        ("array of float32", {"data": x.astype(float)}),
+        ("is a list", {"data": [1.0]}),
+        ("takes .'batch', 3, 12, 12.", {"data": x[0]}),
+        ("is empty", {"data": x[:0]}),
+    ]:
+        with pytest.raises(InputError, match=message):
+            network(inputs)
+    with pytest.raises(InputError, match="cannot read"):
+        lib.network(tmp_path / "absent.onnx")
+
+
+@pytest.mark.parametrize("name", ["shufflenet", *(pytest.param(name, marks=slow) for name in LARGER)])
+def test_onnxs_light_networks_match_onnxruntime(lib, tmp_path, name):
+    inputs = light_with_weights(name, path := tmp_path / "model.onnx")
+    print(name, assert_matches_onnxruntime(lib.network(path), path, inputs, 1e-4))
+    path.unlink()
+
+
+@slow
+def test_onnxs_node_tests_pass_or_are_refused_by_name(lib, tmp_path):
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        cases = [case for case in collect_testcases() if len(case.model.graph.node) == 1]
+    passed, refused = set(), {}
+    for case in cases:
+        op, (arrays, expected) = case.model.graph.node[0].op_type, case.data_sets[0]
+        if op not in NODES or getattr(arrays[0], "dtype", None) != np.float32:
+            continue
+        inputs = {value.name: np.asarray(x) for value, x in zip(case.model.graph.input, arrays, strict=True)}
+        # The tests feed weights and lists of axes as inputs. Real models have them as constants.
+        for fixed in [], list(inputs)[1:]:
+            model = onnx.ModelProto.FromString(case.model.SerializeToString())
+            model.graph.initializer.extend(onnx.numpy_helper.from_array(inputs[name], name) for name in fixed)
+            onnx.save(model, tmp_path / "node.onnx")
+            try:
+                network = lib.network(tmp_path / "node.onnx")
+            except InputError as error:
+                assert f": {op}: " in str(error), case.name
+                refused[case.name, bool(fixed)] = str(error).split(f": {op}: ")[1]
+                continue
+            got = network({name: x for name, x in inputs.items() if name not in fixed})
+            for ours, theirs in zip(got.values(), expected, strict=True):
+                np.testing.assert_allclose(ours, theirs, case.rtol, 1e-6, err_msg=case.name, strict=True)
+            passed.add((op, case.name))
+    print(
+        len(passed),
+        "pass; refused:",
+        {name: why for (name, fixed), why in refused.items() if fixed or name not in str(passed)},
+    )
+    assert {op for op, _ in passed} == set(NODES)
