@@ -14,8 +14,8 @@ from kernelpipe.ops import Problem
 TITLE = "Boda wisdom"
 
 # Older files spell out some defaults, and newer ones leave them out.
-_DEFAULTS = {"use_be": "", "use_culibs": 0, "MNt": "8:8", "MNb": "8:16", "Kb": 8, "use_local_mem": 1, "vw": 8}
-_DEFAULTS |= {"prof_variant": 0, "k1conv": 0, "ipconv": 0, "tconv": 0, "tconv_max_ksz": "11:11"}
+DEFAULTS = {"use_be": "", "use_culibs": 0, "MNt": "8:8", "MNb": "8:16", "Kb": 8, "use_local_mem": 1, "vw": 8}
+DEFAULTS |= {"prof_variant": 0, "k1conv": 0, "ipconv": 0, "tconv": 0, "tconv_max_ksz": "11:11"}
 _TAGS = ("op_wisdom_t", "/op_wisdom_t", "op_tune_wisdom_t", "/op_tune_wisdom_t", "op_run_t", "kg")
 
 Digests = Mapping[Problem, Mapping[str, Digest]]  # by problem, then by Boda's name for the output
@@ -61,7 +61,7 @@ def tune_of(tree: nested.Tree) -> dict[str, Any]:
         if not isinstance(text, str):
             raise InputError(f"the tune's {excerpt(key)} is a list, but must be a value.")
         value = nested.value_of(re.sub(r"^(\d+)\s+(\d+)$", r"\1:\2", text))
-        if key not in _DEFAULTS or value != _DEFAULTS[key]:
+        if key not in DEFAULTS or value != DEFAULTS[key]:
             tune[key] = value
     return tune
 

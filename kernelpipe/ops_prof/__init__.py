@@ -1,0 +1,1 @@
+"""Boda's `ops-prof`: its tunes as our variants, and its checks on its generated inputs."""
