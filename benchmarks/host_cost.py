@@ -5,7 +5,8 @@
 No figure holds compilation: the variant has been loaded and launched before. None holds kernel time: the
 clock stops when the last call returns, and the queue is drained after that. On a CPU device the kernels are
 held back meanwhile, since they would take the caller's core. A figure is the median over interleaved rounds
-of the mean of 100 calls. A first call is the median over problems that the library had not met.
+of the mean of 100 calls. A first call is the median over problems that the library had not met, or
+for a tensor operation over calls before each of which the library forgets its invokers.
 """
 
 import argparse
@@ -17,10 +18,11 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from pyopencl.array import to_device
+from pyopencl.array import Array, to_device
 
 import kernelpipe
-from kernelpipe import Conv, Gemm, Problem
+from kernelpipe import Conv, Gemm, Problem, TensorOp
+from kernelpipe.formats.builtin_tensor_ops import patterns
 from kernelpipe.opencl.devices import open_queue
 
 CALLS, ROUNDS, FIRST_CALLS = 100, 31, 9
@@ -63,15 +65,45 @@ def first_call(lib: Any, problem: Problem) -> float:
     return statistics.median(times)
 
 
-def measure(lib: Any, problem: Problem) -> tuple[int, dict[str, float]]:
-    (a, b, out), (a2, b2, out2) = arrays_of(lib, problem), arrays_of(lib, problem)
-    invoker, call, queue = lib.prepare(problem), getattr(lib, problem.op), lib.queue
-    steps, enqueue = invoker.__self__.bound.steps, cl.enqueue_nd_range_kernel
+def bare_enqueue(lib: Any, problem: Problem) -> Callable[[], object]:
+    """Return a function that enqueues a problem's launches on the arrays of its invoker's last call."""
+    steps, queue, enqueue = lib.prepare(problem).__self__.bound.steps, lib.queue, cl.enqueue_nd_range_kernel
     kernel, global_size, local_size = steps[0]
 
     def several() -> None:
         for kernel, global_size, local_size in steps:
             enqueue(queue, kernel, global_size, local_size)
+
+    return several if steps[1:] else lambda: enqueue(queue, kernel, global_size, local_size)
+
+
+def measure_tensor_op(lib: Any, problem: TensorOp) -> tuple[float, float, float]:
+    """Return the cost of a first call, of a later one, and of a bare enqueue."""
+    views = [problem.view(name) for name in "abc"]
+    buffers = [to_device(lib.queue, np.ones(view.end, np.float32)).data for view in views]
+    a, b, c = (
+        Array(lib.queue, view.shape, np.float32, data=buffer, strides=[4 * step for step in view.strides])
+        for view, buffer in zip(views, buffers, strict=True)
+    )
+    fn, squash = problem.fn, problem.squash
+
+    def call() -> None:
+        lib.tensor_op(fn, a, b, c=c, squash=squash)
+
+    call()
+    lib.queue.finish()
+    firsts = []
+    for _ in range(FIRST_CALLS):
+        lib._invokers.clear()
+        firsts.append(host_microseconds(lib, call, 1))
+    ways = call, bare_enqueue(lib, problem)
+    later, bare = np.median([[host_microseconds(lib, way, CALLS) for way in ways] for _ in range(ROUNDS)], 0)
+    return statistics.median(firsts), later, bare
+
+
+def measure(lib: Any, problem: Problem) -> tuple[int, dict[str, float]]:
+    (a, b, out), (a2, b2, out2) = arrays_of(lib, problem), arrays_of(lib, problem)
+    invoker, call = lib.prepare(problem), getattr(lib, problem.op)
 
     def alternate() -> None:
         call(a2, b2, out=out2)
@@ -79,10 +111,7 @@ def measure(lib: Any, problem: Problem) -> tuple[int, dict[str, float]]:
 
     # Each with the number of calls that it makes.
     ways: dict[str, tuple[Callable[[], object], int]] = {
-        "bare enqueue": (
-            several if steps[1:] else lambda: enqueue(queue, kernel, global_size, local_size),
-            1,
-        ),
+        "bare enqueue": (bare_enqueue(lib, problem), 1),
         "prepared invoker": (lambda: invoker(a, b, out=out), 1),
         "call with out=": (lambda: call(a, b, out=out), 1),
         "the same, on two sets of arrays": (alternate, 2),
@@ -93,7 +122,9 @@ def measure(lib: Any, problem: Problem) -> tuple[int, dict[str, float]]:
         for name, (way, calls) in ways.items():
             invoker(a, b, out=out).finish()
             means[name].append(host_microseconds(lib, way, CALLS // calls) / calls)
-    return len(steps), {name: statistics.median(values) for name, values in means.items()}
+    return len(invoker.__self__.bound.steps), {
+        name: statistics.median(values) for name, values in means.items()
+    }
 
 
 def main() -> None:
@@ -115,6 +146,11 @@ def main() -> None:
             over = cost - costs["bare enqueue"]
             print(f"  {name:34}{cost:9.2f}{over:11.2f}{over / launches:10.2f}")
         print(f"  {'first call':34}{first_call(lib, problem):9.0f}", flush=True)
+    print(f"\n{'tensor_op':28}{'first call':>11}{f'{CALLS} more':>10}{'a call':>9}{'over bare':>11}  variant")
+    for name, pattern in patterns("small").items():
+        first, later, bare = measure_tensor_op(lib, pattern)
+        figures = f"{first:11.0f}{later * CALLS:10.0f}{later:9.2f}{later - bare:11.2f}"
+        print(f"{name:28}{figures}  {lib.explain(pattern).variant}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """ONNX models for tests, and onnxruntime's results on them."""
 
+from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,29 @@ def light_with_weights(name, path):
     weights = {tensor.name for tensor in graph.initializer}
     image = next(value for value in graph.input if value.name not in weights)
     return {image.name: rng.uniform(-1, 1, (1, 3, 224, 224)).astype("f")}
+
+
+def resnet18(torch):
+    """The network in PyTorch, with the names that timm's weights have."""
+    nn = torch.nn
+
+    class Block(nn.Module):
+        def __init__(self, c, k):
+            super().__init__()
+            self.conv1, self.bn1 = nn.Conv2d(c, k, 3, k // c, 1, bias=False), nn.BatchNorm2d(k)
+            self.conv2, self.bn2 = nn.Conv2d(k, k, 3, 1, 1, bias=False), nn.BatchNorm2d(k)
+            projection = nn.Conv2d(c, k, 1, 2, bias=False), nn.BatchNorm2d(k)
+            self.downsample = nn.Sequential(*projection * (k != c))
+
+        def forward(self, x):
+            return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x)).relu()
+
+    parts = OrderedDict(conv1=nn.Conv2d(3, 64, 7, 2, 3, bias=False), bn1=nn.BatchNorm2d(64), act=nn.ReLU())
+    parts["maxpool"] = nn.MaxPool2d(3, 2, 1)
+    for stage, k in enumerate([64, 128, 256, 512], 1):
+        parts[f"layer{stage}"] = nn.Sequential(Block(max(k // 2, 64), k), Block(k, k))
+    parts.update(pool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten(), fc=nn.Linear(512, 1000))
+    return nn.Sequential(parts)
 
 
 def assert_matches_onnxruntime(network, path, inputs, tolerance=1e-5):

@@ -235,6 +235,8 @@ def _dropout(step: Step) -> None:
 
 
 def _alias(step: Step) -> None:
+    if 0 in step.shape(step.inputs[0]):
+        raise step.refuse("its input is empty")
     if math.prod(step.shape(step.output)) != math.prod(step.shape(step.inputs[0])):
         shapes = (list(step.shape(name)) for name in (step.inputs[0], step.output))
         raise step.refuse("it cannot reshape {} to {}".format(*shapes))

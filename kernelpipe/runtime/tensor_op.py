@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from numpy import ndarray
+
 from kernelpipe.errors import InputError
 from kernelpipe.ops import TensorOp
 from kernelpipe.ops.tensor_op import MOST_AXES
@@ -37,11 +39,10 @@ def tensor_op(
     """
     key: Any
     try:
-        key = (
-            *(fn, alpha0, alpha1, beta, squash, c is a, a.dtype),
-            *(a.shape, a.strides, getattr(a, "offset", None), b.shape, b.strides, getattr(b, "offset", None)),
-            c is None or (c.shape, c.strides, getattr(c, "offset", None)),
-        )
+        # numpy arrays are packed as they are copied to the device, so their strides change nothing.
+        places = None if isinstance(a, ndarray) else (a.strides, a.offset, b.strides, b.offset)
+        target = None if c is None else (c.shape, c.strides, c.offset) if places else c.shape
+        key = (fn, alpha0, alpha1, beta, squash, c is a, a.dtype, a.shape, b.shape, places, target)
         call = self._invokers.get(key)
     except (AttributeError, TypeError):
         key = call = None
@@ -61,10 +62,11 @@ def _problem(a: Any, b: Any, c: Any, **fields: Any) -> TensorOp:
     if c is None and fields["beta"]:
         raise InputError("beta scales the old c, and there is none. Pass it as c=.")
     arrays = {"a": a, "b": b} | ({} if c is None else {"c": c})
+    if len({isinstance(array, ndarray) for array in arrays.values()}) > 1:
+        raise InputError("Pass numpy arrays for all of the arguments, or pyopencl arrays for all.")
     for name, array in arrays.items():
         if array.dtype != a.dtype:
             raise InputError(f"{name} is {array.dtype}, but a is {a.dtype}. Use astype().")
-        # numpy arrays are packed as they are copied to the device.
         if hasattr(array, "offset") and not (name == "a" and c is a):
             if any(step < 0 or step % a.dtype.itemsize for step in (array.offset, *array.strides)):
                 raise InputError(f"{name} has strides {array.strides}. Pass a view that steps forwards.")

@@ -86,3 +86,18 @@ def test_every_problem_reads_back_and_only_bodas_own_get_its_types():
         assert boda.problem_of(nested.unparse(boda.tree_of(problem))) == problem
     assert boda.tree_of(boda.problem_of(CONV))["str_vals"]["type"] == "Convolution"
     assert boda.tree_of(Gemm(m=1, n=2, k=3))["str_vals"]["type"] == "kernelpipe"
+
+
+def test_forward_layers_become_problems(read):
+    def image(chan, side):
+        return f"(img=2,chan={chan},y={side},x={side})"
+
+    lines = [
+        f"(type=Pooling,dims_vals=(in={image(3, 6)},kern_sz=(y=3,x=3),stride=(y=2,x=2),out={image(3, 3)}))",
+        f"(type=Pooling,dims_vals=(in={image(3, 6)},out={image(3, 1)}),str_vals=(avg_pool=1))",
+        f"(type=LRN,dims_vals=(in={image(3, 6)}),str_vals=(k=2,local_size=3))",
+        f"(type=Concat,dims_vals=(ins_0={image(1, 2)},ins_1={image(2, 2)},out={image(3, 2)}))",
+    ]
+    window, whole, lrn, _, second = (item.problem for item in read("\n".join(lines)).items)
+    assert (window.fn, window.out_h, whole.fn, whole.r, lrn.base, lrn.size) == ("max", 3, "avg", 6, 2, 3)
+    assert second.view("c") == ((2, 8), (12, 1), 4)

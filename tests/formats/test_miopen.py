@@ -1,6 +1,7 @@
 import pytest
 
 from kernelpipe.errors import InputError
+from kernelpipe.ops import TensorOp
 
 CONV = "./bin/MIOpenDriver conv -n 2 -c 4 -H 8 -W 9 -k 6 -y 3 -x 5 -F 1"
 BASE = {"op": "conv", "n": 2, "c": 4, "h": 8, "w": 9, "k": 6, "r": 3, "s": 5}
@@ -63,3 +64,10 @@ def test_all_passes_give_the_forward_one_and_list_the_rest(read):
 def test_a_bad_command_is_refused_with_its_line(read, flags, message):
     with pytest.raises(InputError, match=f"line 2: .*{message}"):
         read(f"{CONV}\n{CONV} {flags}")
+
+
+def test_tensorop_reads_its_function_and_scalars(read):
+    log = "MIOpenDriver tensoropfp16 -n 8 -o 3 -B 0.5 -G 0.25\nMIOpenDriver tensorop -o 1 -v 2\n"
+    (item,), (scale,) = read(log)
+    assert item.problem == TensorOp(fn="mul", shape=(8, 3, 32, 32), alpha1=0.5, beta=0.25, dtype="float16")
+    assert "scale" in scale.reason
