@@ -18,6 +18,7 @@ from kernelpipe.tuning.stopping import median_interval
 
 Record = dict[str, Any]  # a row of `runs`, less its problem and variant
 EVIDENCE = ("reference", "error", "element", "got", "expected", "wrong", "cause", "sketch")
+FEWEST_FOR_INTERVAL = 6  # the range of fewer samples encloses the median less than 95% of the time
 # The code that decides what a measurement says.
 METHOD = (
     *(f"opencl/{name}" for name in ("diagnosis.py", "fixture.py", "harness.cl", "harness.py")),
@@ -90,7 +91,7 @@ class Trial:
         if self.failure:
             return record | {"status": self.failure.status, "log": self.failure.log, "samples": []}
         samples = self.samples or [self.estimate]
-        low, high = median_interval(samples)
+        low, high = median_interval(samples) if len(samples) >= FEWEST_FOR_INTERVAL else (None, None)
         return record | {
             "seconds": statistics.median(samples),
             "samples": samples,
