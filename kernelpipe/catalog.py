@@ -10,7 +10,7 @@ from pathlib import Path
 from kernelpipe.device import Device
 from kernelpipe.errors import InputError, suggest
 from kernelpipe.files import KERNELS, digest, hash_files
-from kernelpipe.ops import OPS
+from kernelpipe.ops import OPS, Problem
 from kernelpipe.solver import Solver
 
 INCLUDE = KERNELS / "include"
@@ -66,6 +66,7 @@ def load_solver(folder: Path, device: Device | None = None, include: Path = INCL
     imported = [
         m for name, m in sorted(sys.modules.copy().items()) if name.startswith(f"{module.__package__}.")
     ]
+    _claim_op(op, imported, file)
     # The folder's other modules count too, since a method may import one when it is called.
     modules = [Path(m.__file__) for m in imported if m.__file__]
     solver.code = hash_files(*sorted(folder.glob("*.py")), *(m for m in modules if m.parent != folder))
@@ -81,6 +82,16 @@ def blame(error: BaseException, folder: Path) -> str:
         return f"{error.filename}, line {error.lineno}: {error.msg}"
     place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else folder / "solver.py"
     return f"{place}: {type(error).__name__}: {error}"
+
+
+def _claim_op(op: str, modules: list[types.ModuleType], file: Path) -> None:
+    """Register the solver's own definition of its op. A worker or a library may hold no other solver."""
+    for value in (value for module in modules for value in vars(module).values()):
+        if isinstance(value, type) and issubclass(value, Problem) and vars(value).get("op") == op:
+            OPS[op] = value
+            return
+    if OPS[op].__module__.startswith("kernelpipe_solver_"):
+        raise InputError(f"{file}: '{op}' is defined in another folder. Link its module here, and import it.")
 
 
 def _check_space(space: object, file: Path) -> None:

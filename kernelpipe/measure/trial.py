@@ -130,7 +130,9 @@ def _key(bench: Bench, candidate: Candidate, problem: Problem, plan: Plan, proto
 @functools.cache
 def _method_code(op_file: str) -> str:
     module = Path(op_file)
-    return hash_files(*(PACKAGE / name for name in METHOD), module, module.with_suffix(".cl"))
+    # A user's reference may call any module of its solver's folder.
+    own = [module] if module.is_relative_to(PACKAGE) else sorted(module.parent.glob("*.py"))
+    return hash_files(*(PACKAGE / name for name in METHOD), *own, module.with_suffix(".cl"))
 
 
 @functools.cache

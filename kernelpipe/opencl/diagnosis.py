@@ -32,7 +32,7 @@ def diagnose(fixture: Fixture, evidence: dict[str, Any], rerun: Callable[[], dic
 def _match_suspects(fixture: Fixture, evidence: dict[str, Any]) -> str:
     problem, got = fixture.problem, fixture.host_output()
     inputs = {name: array.astype(np.float64) for name, array in fixture.host_inputs().items()}
-    exact, magnitude = problem.reference(inputs)
+    exact, magnitude = problem.exact(inputs)
     on_magnitude, on_result, tiny = problem.error_terms
 
     def matches(values: np.ndarray, share: float) -> bool:

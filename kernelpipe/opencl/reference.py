@@ -40,7 +40,7 @@ def make_reference(
         and "cl_khr_fp64" in harness.queue.device.extensions
     ):
         return _from_kernel(harness, problem, inputs, launch)
-    result = problem.reference({name: array.astype(np.float64) for name, array in on_host().items()})
+    result = problem.exact({name: array.astype(np.float64) for name, array in on_host().items()})
     shape = problem.tensors()[problem.output].shape
     exact, magnitude = (harness.upload(np.broadcast_to(part, shape).astype(np.float32)) for part in result)
     return Reference("float64", exact, magnitude)

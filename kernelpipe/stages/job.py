@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from kernelpipe.catalog import load_solver
 from kernelpipe.device import Device
 from kernelpipe.files import KERNELS
-from kernelpipe.ops import Problem, problem_from
+from kernelpipe.ops import OPS, Problem, problem_from
 from kernelpipe.solver import Solver, Variant
 from kernelpipe.store import Store
 from kernelpipe.tables import Row, read_table
@@ -61,14 +61,19 @@ class Job:
 
     @cached_property
     def problems(self) -> dict[str, Problem]:
+        if any(row["op"] not in OPS for row in self.ops):
+            for folder in self._folders():
+                load_solver(folder)  # which registers the op that it defines
         return {row["problem"]: problem_from(json.loads(row["spec"])) for row in self.ops}
 
     @cached_property
     def solvers(self) -> dict[str, Solver]:
         """The configured solvers by name, planning for this job's device."""
+        return {folder.name: load_solver(folder, self.device) for folder in self._folders()}
+
+    def _folders(self) -> list[Path]:
         entries = self.settings_of("codegen")["solvers"]
-        folders = [Path(entry["folder"] or KERNELS / entry["name"]).absolute() for entry in entries]
-        return {folder.name: load_solver(folder, self.device) for folder in folders}
+        return [Path(entry["folder"] or KERNELS / entry["name"]).absolute() for entry in entries]
 
     def table(self, name: str, columns: list[str] | None = None) -> list[Row]:
         return read_table(self.folder / f"{name}.parquet", columns)
