@@ -18,10 +18,21 @@ def command(context: typer.Context) -> None:
     from kernelpipe.config_file import ConfigFiles, load_values
 
     config, options = _split(context.args)
+    if _is_t1(Path(config)):
+        from kernelpipe.formats.t1_project import write_project
+
+        config = str(write_project(Path(config)))
+        print(f"The T1 file runs as {config}.", file=sys.stderr, flush=True)
     # Snakemake would report malformed YAML with no file or line.
     ConfigFiles([Path(config)]).validate(load_values(Path(config)))
     snakemake = [sys.executable, "-P", "-m", "snakemake", "--snakefile", str(SHARE / "Snakefile")]
     os.execv(sys.executable, [*snakemake, *options, "--configfile", config])
+
+
+def _is_t1(path: Path) -> bool:
+    from kernelpipe.formats.common import File
+
+    return path.suffix.lower() == ".json" and path.is_file() and '"KernelSpecification"' in File(path).text
 
 
 def _split(arguments: list[str]) -> tuple[str, list[str]]:
