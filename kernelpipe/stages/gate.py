@@ -12,11 +12,12 @@ def main(job: Job) -> None:
     for device in job.table("devices"):
         folder = job.results / device["device"]
         ours = {row["variant"] for row in read_table(folder / "variants.parquet") if not row["baseline"]}
-        verdicts = read_table(folder / "verdicts.parquet", ["problem", "variant", "verdict"])
-        verified = {row["problem"] for row in verdicts if row["verdict"] == "pass" and row["variant"] in ours}
-        lacking += [
-            f"{row['problem']} on {device['name']}" for row in job.ops if row["problem"] not in verified
-        ]
+        verdicts = [row for row in read_table(folder / "verdicts.parquet") if row["variant"] in ours]
+        verified = {row["problem"] for row in verdicts if row["verdict"] == "pass"}
+        reasons = {row["problem"]: f"{row['variant']}: {row['reason'][:200]}" for row in verdicts}
+        for problem in (row["problem"] for row in job.ops if row["problem"] not in verified):
+            why = reasons.get(problem, "no variant of the configured solvers accepts it")
+            lacking.append(f"{problem} on {device['name']} ({why})")
     if lacking:
         more = [f"and {len(lacking) - NAMED} more"] if len(lacking) > NAMED else []
         raise InputError("\n  ".join(["no variant is verified for", *lacking[:NAMED], *more]))

@@ -1,11 +1,15 @@
 """What runs again after each kind of change, and what does not."""
 
+import json
 import shutil
 import sys
 
 import yaml
 from project import KERNELPIPE, ROOT, gemm, rules_in
 
+from kernelpipe.catalog import load_solver
+from kernelpipe.measure.builds import build_key
+from kernelpipe.solver import Variant
 from kernelpipe.tables import read_provenance
 
 SNAKEMAKE = (sys.executable, "-m", "snakemake", "--snakefile", str(ROOT / "Snakefile"))
@@ -91,6 +95,17 @@ def test_edited_header_redoes_only_the_variants_that_use_it(project):
     }
     failed = [(row["problem"], row["label"]) for row in project.table("verdicts") if row["verdict"] != "pass"]
     assert failed == [("gemm-m24-n32-k16", "none")]
+
+
+def test_edited_kernel_changes_the_builds_of_its_own_variants_alone(project, device):
+    project.edit("solvers/rows/kernel.cl", "sum = 0", "sum = 1")
+    assert {"codegen", "compile", "run"} <= project.plan()
+    stale = set()
+    for row, build in zip(project.table("variants"), project.table("builds"), strict=True):
+        solver = load_solver(project.folder / "solvers" / row["solver"])
+        if build_key(Variant(solver, json.loads(row["params"])), device) != build["key"]:
+            stale.add(row["solver"])
+    assert stale == {"rows"}
 
 
 def test_edited_solver_py_is_measured_again_and_damaged_entries_are_done_again(project):
