@@ -5,6 +5,14 @@ import pytest
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_locks(tmp_path_factory):
+    """No test depends on a time, so none need wait for another's, or hold up a real run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KERNELPIPE_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Other projects' op lists and results, which the project does not ship."""

@@ -50,7 +50,7 @@ def test_sound_variant_passes_with_sums_of_up_to_100_000_terms(name, device, ses
         ]
         assert len(problems) >= 3
         # Asking PoCL for a binary would compile each kernel once more.
-        session._programs[name] = build_program(session.queue, generate(variant), variant.options)
+        session._programs[name] = build_program(session.queue, generate(variant), variant.options), {}
         for problem in problems:
             session.open(problem)
             session.bind(name, name, variant.plan(problem))

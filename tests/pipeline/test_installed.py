@@ -13,7 +13,7 @@ from project import ROOT, Project
 from kernelpipe.files import files_below
 
 PACKED = ("kernelpipe", "kernels", "workflow", "profiles", "config")
-PIP = ("-m", "pip", "install", "-q", "--no-deps", "--no-index", "--no-build-isolation", "--no-compile")
+PIP = ("-m", "pip", "install", "-q", "--no-deps", "--no-index", "--no-build-isolation")
 
 
 def call(*command, **options):

@@ -1,0 +1,49 @@
+"""Timings on one device never overlap, and nothing compiles beside one on a CPU."""
+
+import dataclasses
+import threading
+import time
+
+import pytest
+
+from kernelpipe.measure.lock import compile_lock, timing_lock
+
+
+def waits(first, second, capsys):
+    """Does the second lock wait for the first? Each opens the file anew, as another process would."""
+
+    def enter():
+        with second:
+            pass
+
+    other, said = threading.Thread(target=enter), ""
+    with first:
+        other.start()
+        while other.is_alive() and "waiting" not in said:
+            time.sleep(0.01)
+            said += capsys.readouterr().err
+        waited = other.is_alive()
+    other.join()
+    return waited
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("cpu", "other driver", True),
+        ("cpu", "compile", True),
+        ("compile", "cpu", True),
+        ("gpu", "gpu", True),
+        ("gpu", "second gpu", False),
+        ("gpu", "compile", False),
+        ("compile", "compile", False),
+    ],
+)
+def test_who_waits_for_whom(first, second, expected, device, capsys):
+    changes = {"cpu": {}, "other driver": {"name": "another"}, "gpu": {"kind": "gpu"}}
+    changes["second gpu"] = {"kind": "gpu", "number": 1}
+    locks = [
+        timing_lock(dataclasses.replace(device, **changes[name])) if name in changes else compile_lock()
+        for name in (first, second)
+    ]
+    assert waits(*locks, capsys) == expected
