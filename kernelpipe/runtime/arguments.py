@@ -8,7 +8,7 @@ from kernelpipe.ops.dtypes import DTYPES
 
 def shape_of(name: str, array: Any, *ranks: int) -> tuple[int, ...]:
     """Return the shape of an argument, refusing what is no array, is empty, or has another rank or type."""
-    if not hasattr(array, "shape") or not hasattr(array, "strides"):
+    if not all(hasattr(array, part) for part in ("shape", "strides", "dtype")):
         raise InputError(f"{name} is a {type(array).__name__}. Pass a numpy array or a pyopencl array.")
     shape = tuple(array.shape)
     if len(shape) not in ranks:

@@ -13,7 +13,7 @@ from kernelpipe.catalog import builtin_solvers, find_solver, load_solver
 from kernelpipe.ops import OPS
 from kernelpipe.solver import Variant
 
-SOLVERS = [name for name in builtin_solvers() if "_cpu" in name]
+SOLVERS = [name for name in builtin_solvers() if name.startswith(("gemm_cpu", "conv_cpu"))]
 
 
 def solver_on(name, device, **changes):

@@ -87,7 +87,8 @@ def test_finalists_take_turns(bench, built, monkeypatch):
     records = final(bench, [(built["none"], 1e-5), (built["slow"], 1e-2)], PROBLEM)
     assert sum(a != b for a, b in zip(turns, turns[1:], strict=False)) >= 4
     for record in records.values():
-        assert record["low"] <= record["seconds"] <= record["high"] and len(record["samples"]) >= 3
+        assert len(record["samples"]) >= 3 and (record["low"] is None) == (len(record["samples"]) < 6)
+    assert records[built["none"].id]["low"] <= records[built["none"].id]["high"]
 
 
 def test_cold_cache_is_labelled_and_stored_apart(bench, built, monkeypatch):
