@@ -92,7 +92,7 @@ def _conv(sizes: str, options: Options) -> Problem:
     if fused not in ("", "relu", "eltwise_relu"):
         raise NotSupported("conv", f"the post-ops {excerpt(fused)} are not supported")
     tag = options.get("stag", "any")
-    sizes: dict[str, Any] = {
+    geometry: dict[str, Any] = {
         **{"c": given["ic"], "h": h, "w": w, "k": given["oc"], "r": r, "s": s},
         **{"stride_h": stride_h, "stride_w": stride_w, "dilation_h": dilation_h, "dilation_w": dilation_w},
         **{"pad_top": top, "pad_bottom": bottom, "pad_left": left, "pad_right": right},
@@ -100,7 +100,7 @@ def _conv(sizes: str, options: Options) -> Problem:
     return Conv(
         n=whole("--mb", options.get("mb", "0")) or given.get("mb", 2),
         groups=given.get("g", 1) or 1,
-        **sizes,
+        **geometry,
         bias=direction == "fwd_b" or options.get("bia-dt", "undef") != "undef",
         relu=bool(fused),
         layout="nhwc" if tag in ("axb", "acb", "acdb", "nwc", "nhwc") else "nchw",
