@@ -188,7 +188,7 @@ class Conv(Problem):
             for r, s in (1, 1), (3, 3), (5, 2):
                 base = {"n": 2, "c": c, "h": 12, "w": 10, "k": k, "r": r, "s": s, "groups": groups}
                 specs += [base | option for option in options]
-        specs += [{"n": 2, "c": 20, "h": 12, "w": 10, "k": 12, "r": 5, "s": 5} | option for option in options]
+        specs += [{"n": 2, "c": 20, "h": 12, "w": 14, "k": 12, "r": 5, "s": 5} | option for option in options]
         for n, c, h, k in (1, 32, 2, 9), (5, 13, 3, 7), (3, 5471, 3, 5):  # filters that cover the whole input
             specs += [{"n": n, "c": c, "h": h, "w": h, "k": k, "r": h, "s": h, "bias": True, "relu": True}]
         specs += [{"n": 3, "c": 7, "h": 5, "w": 4, "k": 11, "r": 5, "s": 4, "bias": True, "relu": True}]
