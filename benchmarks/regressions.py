@@ -21,6 +21,7 @@ SIZES = (256, 320, 384, 448, 512, 640)
 REPEATING = """
 _plan = {solver}.launches
 {solver}.launches = lambda self, params, problem: _plan(self, params, problem) * {repeats}
+{solver}.applies = lambda self, params, problem: not problem.beta
 """
 
 

@@ -78,12 +78,14 @@ class DeviceResults:
 
     @cached_property
     def best(self) -> dict[str, Row]:
-        # A time from the search may be the luckiest of many, so one that was taken again comes first.
-        return {
-            problem: min(runs.values(), key=lambda run: (not run["final"], run["seconds"]))
-            for problem, runs in self.ours.items()
-            if runs
-        }
+        """Each problem's fastest verified run. A variant that was left out counts if no other passed."""
+        best = {}
+        for problem, runs in self.ours.items():
+            left_out = (run for variant, run in self.usable[problem].items() if variant in self.rejected)
+            # A time from the search may be the luckiest of many, so one that was taken again comes first.
+            if rivals := list(runs.values() or left_out):
+                best[problem] = min(rivals, key=lambda run: (not run["final"], run["seconds"]))
+        return best
 
     @cached_property
     def baselines(self) -> dict[str, dict[str, Row]]:

@@ -27,6 +27,12 @@ def test_best_is_the_fastest_verified_qualified_variant_and_prefers_a_final_time
     assert [device(tmp_path).best[problem]["variant"] for problem in PROBLEMS[:2]] == ["sound-1", "lucky-1"]
 
 
+def test_problem_that_only_a_left_out_variant_passes_is_solved(tmp_path):
+    write_results(tmp_path, {"edgy-1": [3, 3]})
+    write_table(tmp_path / "card/qualification.parquet", [{"variant": "edgy-1", "qualified": False}])
+    assert not device(tmp_path).unsolved
+
+
 def test_parameter_that_sets_the_speed_explains_all_of_it(tmp_path):
     # Odd variants have TILE=16, and UNROLL is independent of that.
     write_results(tmp_path, {f"a-{v}": [1 + v % 2, 5 * (1 + v % 2)] for v in range(12)})

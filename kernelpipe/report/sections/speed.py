@@ -68,6 +68,7 @@ def _remarks(device: DeviceResults, run: Row) -> Cell:
     remarks = [
         run["flag"],
         "imported" if device.imported else None,
+        "left out of the library" if run["variant"] in device.rejected else None,
         f"error bound ×{factor:g}" if factor != 1 else None,
     ]
     return Cell("; ".join(filter(None, remarks)), tone="bad" if run["flag"] else "")
