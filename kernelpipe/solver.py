@@ -137,6 +137,10 @@ class Solver:
         """Return the sizes around which edge shapes are checked."""
         return [value for value in params.values() if isinstance(value, int)]
 
+    def unavailable(self, queue: Any) -> str | None:
+        """Try out what the solver needs of a pyopencl queue's driver. Return why it cannot run, if so."""
+        return None
+
     def rewrite(self, binary: bytes) -> bytes:
         """Return the device binary to load in place of the one that the driver built."""
         return binary

@@ -27,7 +27,8 @@ from kernelpipe.ops.problem import LARGEST_EXTENT
 
 # Each has TITLE, `recognises(file)` and `read(file)`. The first that recognises a file reads it.
 FORMATS = (onnx_file, csv_table, miopen, wisdom, boda, benchdnn)
-_KEYS = ("workload", "batch", "dtype", "weight", "inputs")
+_FORM = ("dtype", "layout", "tf32")  # each is set on every problem that has the field
+_KEYS = ("workload", "batch", "weight", "inputs", *_FORM)
 Entries = list[Entry | LayerItem]
 Shapes = Mapping[str, Sequence[int]]
 
@@ -59,12 +60,16 @@ def read_workload(entry: str | Mapping[str, Any], folders: Sequence[Path] = ()) 
         raise InputError(f"batch is {excerpt(batch)}, but must be a whole number of at least 1.")
     entries = _entries(source.strip(), batch, _checked_inputs(fields.get("inputs", {})), folders)
     items = [entry for entry in entries if not isinstance(entry, Unsupported)]
-    if "dtype" in fields:
-        items = [item._replace(problem=item.problem.replace(dtype=fields["dtype"])) for item in items]
+    if form := {key: fields[key] for key in _FORM if key in fields}:
+        items = [item._replace(problem=_in_form(item.problem, form)) for item in items]
     return Workload(
         [item._replace(weight=item.weight * weight) for item in items],
         [entry._replace(weight=entry.weight * weight) for entry in entries if isinstance(entry, Unsupported)],
     )
+
+
+def _in_form(problem: Problem, form: Mapping[str, Any]) -> Problem:
+    return problem.replace(**{key: value for key, value in form.items() if key in problem.fields()})
 
 
 def ops_rows(workloads: Sequence[Workload]) -> list[dict[str, Any]]:

@@ -3,8 +3,9 @@
 import numpy as np
 import pyopencl as cl
 
+from kernelpipe import Solver
 from kernelpipe.opencl.execute import BoundPlan
-from kernelpipe.opencl.programs import build_program
+from kernelpipe.opencl.programs import binary_of, build_program, load_program
 from kernelpipe.ops.dtypes import numpy_type
 from kernelpipe.source import generate
 
@@ -27,16 +28,24 @@ def error_share(problem, inputs, got):
 
 
 def build(queue, variant):
-    return build_program(queue, generate(variant), variant.options)
+    program = build_program(queue, generate(variant), variant.options)
+    if type(variant.solver).rewrite is Solver.rewrite:
+        return program
+    return load_program(queue, variant.solver.rewrite(binary_of(program, queue)), variant.options)
 
 
-def execute(queue, program, variant, problem, inputs):
-    """Return the output. It and the scratch buffers start as NaN."""
-    plan = variant.plan(problem)
-    host = {name: np.full(-(-size // 4), np.nan, np.float32) for name, size in plan.scratch.items()}
+def host_buffers(problem, plan, inputs):
+    """The output and the scratch buffers start as NaN, in every type."""
+    host = {name: np.full(-(-size // 4), 0x7FC07FC0, np.uint32) for name, size in plan.scratch.items()}
     for name, tensor in problem.tensors().items():
         blank = np.full(tensor.shape, 0 if tensor.role == "zeros" else np.nan, numpy_type(tensor.dtype))
         host[name] = inputs.get(name, blank).copy()
+    return host
+
+
+def execute(queue, program, variant, problem, inputs):
+    plan = variant.plan(problem)
+    host = host_buffers(problem, plan, inputs)
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
     buffers = {name: cl.Buffer(queue.context, flags, hostbuf=a.view(np.uint8)) for name, a in host.items()}
     bound = BoundPlan(queue, program, plan)

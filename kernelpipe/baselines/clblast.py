@@ -31,7 +31,7 @@ class Clblast(Baseline):
         if p.dtype != "float32" or max(tensor.size for tensor in p.tensors().values()) >= 2**31:
             return False
         return p.op == "gemm" or (
-            p.layout == "nchw" and p.groups == 1 and not p.bias and not p.relu and pads_evenly(p)
+            p.layout == "nchw" and p.groups == 1 and not (p.bias or p.relu or p.residual) and pads_evenly(p)
         )
 
     def prepare(self, queue: Any, problem: Any, inputs: Mapping[str, np.ndarray]) -> Call:

@@ -1,4 +1,4 @@
-"""cuBLAS, through PyTorch, with TF32 off."""
+"""cuBLAS, through PyTorch, with TF32 off unless the problem asks for it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +14,7 @@ class Cublas(CudaBaseline):
 
     def prepare(self, queue: Any, problem: Any, inputs: Mapping[str, np.ndarray]) -> Call:
         torch, p = start_torch(queue), problem
+        torch.backends.cuda.matmul.allow_tf32 = p.tf32
         a, b = to_cuda(torch, inputs["a"]), to_cuda(torch, inputs["b"])
         a, b = a.mT if p.trans_a else a, b.mT if p.trans_b else b
         c = a.new_empty(p.batch, p.m, p.n)

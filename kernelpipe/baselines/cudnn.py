@@ -1,4 +1,4 @@
-"""cuDNN, through PyTorch, with TF32 off and `cudnn.benchmark` on."""
+"""cuDNN, through PyTorch, with `cudnn.benchmark` on, and TF32 off unless the problem asks for it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,8 +15,12 @@ class Cudnn(CudaBaseline):
     error_factor = 32.0
     saving = 16.0
 
+    def applies(self, problem: Any) -> bool:
+        return not problem.residual
+
     def prepare(self, queue: Any, problem: Any, inputs: Mapping[str, np.ndarray]) -> Call:
         torch, p = start_torch(queue), problem
+        torch.backends.cudnn.allow_tf32 = p.tf32
         x, w = to_cuda(torch, inputs["x"]), to_cuda(torch, inputs["w"])
         if p.layout == "nhwc":
             x, w = x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2)

@@ -109,6 +109,22 @@ def bert(n: int) -> Layers:
     yield _dense("ffn_down", n * tokens, 4 * hidden, hidden, layers)
 
 
+# Each dense layer of a block: its name, inputs, outputs and repeats.
+_BERT_LARGE = [("attention", 1024, 1024, 4), ("ffn_up", 1024, 4096, 1), ("ffn_down", 4096, 1024, 1)]
+_LLAMA3_8B = [
+    *(("query_output", 4096, 4096, 2), ("key_value", 4096, 1024, 2)),
+    *(("gate_up", 4096, 14336, 2), ("down", 14336, 4096, 1)),
+]
+
+
+def projections(n: int) -> Layers:
+    """The dense layers of BERT-large (Devlin et al. 2018) and Llama-3-8B (Grattafiori et al. 2024)."""
+    for model, blocks, layers in ("bert_large", 24, _BERT_LARGE), ("llama3_8b", 32, _LLAMA3_8B):
+        for tokens in 16, 512, 4096:
+            for name, inputs, outputs, repeats in layers:
+                yield _dense(f"{model}_{name}_{tokens}", n * tokens, inputs, outputs, blocks * repeats)
+
+
 def square_gemms(n: int) -> Layers:
     for side in 64, 128, 256, 512, 1024, 2048:
         yield Item(Gemm(m=side, n=side, k=side, batch=n), str(side))
@@ -116,5 +132,8 @@ def square_gemms(n: int) -> Layers:
 
 BUILT_IN: dict[str, Callable[[int], Layers]] = {
     network.__name__: network
-    for network in (resnet50, alexnet, googlenet, mobilenet, bert, square_gemms, tensor_ops, tensor_ops_small)
+    for network in (
+        *(resnet50, alexnet, googlenet, mobilenet, bert),
+        *(projections, square_gemms, tensor_ops, tensor_ops_small),
+    )
 }

@@ -48,7 +48,8 @@ class Candidate:
         plan = Plan((), {})
         if self.variant and self.build:
             if self.build["status"] != "ok":
-                raise Failure("build_error", self.build["log"][:1000])
+                status = "unavailable" if self.build["status"] == "unavailable" else "build_error"
+                raise Failure(status, self.build["log"][:1000])
             try:
                 self.variant.applies(problem)
                 plan = self.variant.plan(problem)

@@ -60,7 +60,7 @@ def ensure_builds(
             binary, log, seconds = call("compile", generate(variant), options, variant.solver.folder)
             record = {"status": "ok", "seconds": seconds, "log": log[-LOG_CHARACTERS:], **_resources(log)}
         except Failure as failure:
-            status = failure.status if failure.status in FATAL else "build_error"
+            status = failure.status if failure.status in (*FATAL, "unavailable") else "build_error"
             record = {"status": status, "log": failure.log[:LOG_CHARACTERS], "timeout_s": timeout}
             lasting = failure.lasting and "No space left on device" not in failure.log
         records[key] = record

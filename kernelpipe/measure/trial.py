@@ -23,7 +23,7 @@ FEWEST_FOR_INTERVAL = 6  # the range of fewer samples encloses the median less t
 METHOD = (
     *(f"opencl/{name}" for name in ("diagnosis.py", "fixture.py", "harness.cl", "harness.py")),
     *(f"opencl/{name}" for name in ("execute.py", "reference.py", "session.py", "timing.py")),
-    *("measure/protocols.py", "measure/trial.py", "ops/problem.py", "tuning/stopping.py"),
+    *("measure/protocols.py", "measure/trial.py", "ops/problem.py", "ops/products.py", "tuning/stopping.py"),
 )
 
 

@@ -48,13 +48,20 @@ class BoundPlan:
         for name, buffer in buffers.items():
             self.lend(name, buffer)
 
-    def lend(self, name: str, buffer: Any) -> None:
-        """Bind a buffer without keeping it alive. The caller does, for as long as it enqueues this plan."""
+    def lend(self, name: str, buffer: Any, made: dict[Any, Any] | None = None) -> None:
+        """Bind a buffer without keeping it alive. The caller does, for as long as it enqueues this plan.
+
+        `made` keeps the computed arguments for the next time that this buffer is lent.
+        """
         for kernel, position, computed in self.uses.get(name, ()):
-            value = buffer
-            if computed:
-                value = self._held[id(kernel), position] = computed.make(self.queue, buffer, *computed.args)
-            kernel.set_arg(position, value)
+            if not computed:
+                kernel.set_arg(position, buffer)
+                continue
+            made, place = {} if made is None else made, (id(kernel), position)
+            if place not in made:
+                made[place] = computed.make(self.queue, buffer, *computed.args)
+            self._held[place] = made[place]
+            set_argument(kernel, position, made[place])
 
     def enqueue(self) -> list[Any]:
         """Enqueue the launches, and return their events."""

@@ -80,7 +80,7 @@ class Invoker:
         self._layouts: list[Any] = [None] * len(self._names)  # what passed `_check` last, for each array
         self._blanks: dict[tuple[int, ...], dict[str, Any]] = {}
         # By the ids of a call's arrays: that key, out's list of events, every array's list, copies of those
-        # as the call left them, and weak references to the arrays.
+        # as the call left them, their computed arguments, and weak references to the arrays.
         self._calls: dict[tuple[int, ...], tuple[Any, ...]] = {}
         self._bound_call: tuple[int, ...] | None = None  # the key of the call whose buffers are set
 
@@ -91,14 +91,14 @@ class Invoker:
         call = self._calls.get((id(a), id(b), id(c), id(out)))
         if call is None or more:
             return self._check_and_run([array for array in (a, b, c, *more) if array is not None], out)
-        key, pending, events, seen, _ = call
+        key, pending, events, seen, made, _ = call
         self._lock.acquire()
         try:
             if events != seen:
                 self._workspace.wait_for(events)
                 seen[:] = map(list, events)
             if key is not self._bound_call or self._generation != self._workspace.generation:
-                self._bind([array.base_data for array in (a, b, c, out) if array is not None])
+                self._bind([array.base_data for array in (a, b, c, out) if array is not None], made)
                 self._bound_call = key
             launched = []
             for kernel, global_size, local_size in self._steps:
@@ -162,17 +162,17 @@ class Invoker:
                 # An id is valid only while its array lives, and a cached invoker must keep no array alive.
                 forget = partial(self._calls.pop, key)
                 watchers = [weakref.ref(array, forget) for array in arrays]
-                self._calls[key] = key, out.events, events, [*map(list, events)], watchers
+                self._calls[key] = key, out.events, events, [*map(list, events)], {}, watchers
         return out
 
-    def _bind(self, buffers: Sequence[Any]) -> None:
+    def _bind(self, buffers: Sequence[Any], made: dict[Any, Any] | None = None) -> None:
         self._bound_call, workspace, lend = None, self._workspace, self.bound.lend
         if self._generation != workspace.generation:
             for name, buffer in zip(self._scratch, workspace.scratch, strict=False):
                 lend(name, buffer)
             self._generation = workspace.generation
         for at, name in enumerate(self._names):
-            lend(name, buffers[at])
+            lend(name, buffers[at], made)
 
     def _launch(self, buffers: Sequence[Any]) -> list[Any]:
         self._bind(buffers)

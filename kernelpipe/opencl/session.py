@@ -69,6 +69,8 @@ class Session:
 
     def compile(self, source: str, options: list[str], folder: Path) -> tuple[bytes, str, float]:
         """Return the binary, the compiler's log and the seconds that the build took."""
+        if reason := self._solvers[folder].unavailable(self.queue):
+            raise Failure("unavailable", reason, lasting=False)
         started = time.perf_counter()
         program = build_program(self.queue, source, options)
         built, log = binary_of(program, self.queue), log_of(program, self.queue)

@@ -8,7 +8,8 @@ import numpy as np
 
 from kernelpipe.errors import InputError, suggest
 from kernelpipe.ops.dtypes import DTYPES
-from kernelpipe.ops.problem import LARGEST_EXTENT, Arrays, Problem, Reader, Tensor, problem_from, scaled
+from kernelpipe.ops.problem import LARGEST_EXTENT, Arrays, Reader, Tensor, problem_from, scaled
+from kernelpipe.ops.products import SumOfProducts
 
 LAYOUTS = ("nchw", "nhwc")
 _SHORTHANDS = {
@@ -24,7 +25,7 @@ _RESIDUAL_EDGES = [
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conv(Problem):
+class Conv(SumOfProducts):
     """`x` is n×c×h×w, `w` is k×(c/groups)×r×s and `y` is n×k×out_h×out_w. `nhwc` puts channels last in all.
 
     A negative `pad_bottom` or `pad_right` crops the input. With `residual`, the old `y` is added before ReLU.
@@ -68,6 +69,7 @@ class Conv(Problem):
         return expanded | {key: value for key, value in fields.items() if key not in _SHORTHANDS}
 
     def check(self) -> None:
+        super().check()
         self.require_positive(*"nchwkrs", "stride_h", "stride_w", "dilation_h", "dilation_w", "groups")
         if self.layout not in LAYOUTS:
             raise InputError(f"'{self.layout}' is no layout. {suggest(self.layout, LAYOUTS)}")
@@ -125,6 +127,10 @@ class Conv(Problem):
     def extents(self) -> tuple[int, int, int, int]:
         pixels = self.n * self.out_h * self.out_w
         return self.groups, self.k // self.groups, pixels, self.c // self.groups * self.r * self.s
+
+    @property
+    def fewest_terms(self) -> int:
+        return self.c // self.groups
 
     @property
     def flops(self) -> int:

@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from kernelpipe.ops.dtypes import DTYPES
-from kernelpipe.ops.problem import Arrays, Problem, Reader, Tensor, scaled
+from kernelpipe.ops.problem import Arrays, Reader, Tensor, scaled
+from kernelpipe.ops.products import SumOfProducts
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gemm(Problem):
+class Gemm(SumOfProducts):
     """`a` is batch×m×k, or batch×k×m with `trans_a`; `b` is batch×k×n, or batch×n×k with `trans_b`."""
 
     op = "gemm"
@@ -26,6 +27,7 @@ class Gemm(Problem):
     beta: float = 0.0
 
     def check(self) -> None:
+        super().check()
         self.require_positive("m", "n", "k", "batch")
 
     def tensors(self) -> dict[str, Tensor]:

@@ -73,7 +73,7 @@ def ceilings(device: DeviceResults) -> tuple[float, float] | None:
 def roofline_share(device: DeviceResults, run: Row) -> float | None:
     """Return the least time that the ceilings allow, over the run's. They are measured in float32 only."""
     op, roof = device.ops[run["problem"]], ceilings(device)
-    if not roof or not op["bytes"] or (op.get("dtype") or "float32") != "float32":
+    if not roof or not op["bytes"] or (op.get("dtype") or "float32") != "float32" or op.get("tf32"):
         return None
     flops = op["flops"] / (device.variants[run["variant"]]["saving"] or 1)
     return max(flops / roof[0], op["bytes"] / roof[1]) / run["seconds"]

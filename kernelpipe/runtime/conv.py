@@ -26,6 +26,7 @@ def conv(
     relu: bool = False,
     layout: str = "nchw",
     out: Any = None,
+    tf32: bool = False,
 ) -> Any:
     """Return the cross-correlation of x (n×c×h×w) with w (k×c/groups×r×s), then add bias and apply ReLU.
 
@@ -36,7 +37,7 @@ def conv(
         stride, pad, dilation = (tuple(v) if isinstance(v, list) else v for v in (stride, pad, dilation))
     key: Any
     try:
-        key = ("conv", x.shape, w.shape, x.dtype, bias is None, stride, pad, dilation, groups, relu, layout)
+        key = (x.shape, w.shape, x.dtype, bias is None, stride, pad, dilation, groups, relu, layout, tf32)
         invoker = self._invokers.get(key)
     except (AttributeError, TypeError):
         key = invoker = None
@@ -44,7 +45,14 @@ def conv(
         pads = (
             dict(zip(_SIDES, pad, strict=True)) if isinstance(pad, tuple) and len(pad) == 4 else {"pad": pad}
         )
-        options = {"stride": stride, "dilation": dilation, "groups": groups, "relu": relu, **pads}
+        options = {
+            "stride": stride,
+            "dilation": dilation,
+            "groups": groups,
+            "relu": relu,
+            "tf32": tf32,
+            **pads,
+        }
         invoker = self._cache(key, self.prepare(_problem(x, w, bias is not None, layout, options)))
     return invoker(x, w, bias, out=out)
 

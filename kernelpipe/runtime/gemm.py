@@ -20,20 +20,22 @@ def gemm(
     trans_a: bool = False,
     trans_b: bool = False,
     out: Any = None,
+    tf32: bool = False,
 ) -> Any:
     """Return alpha·a·b + beta·out, in `out` if that is given. With three axes, the first is a batch."""
     key: Any
     try:
-        key = ("gemm", a.shape, b.shape, a.dtype, alpha, beta, trans_a, trans_b)
+        key = ("gemm", a.shape, b.shape, a.dtype, alpha, beta, trans_a, trans_b, tf32)
         invoker = self._invokers.get(key)
     except (AttributeError, TypeError):
         key = invoker = None
     if invoker is None:
-        invoker = self._cache(key, self.prepare(_problem(a, b, alpha, beta, trans_a, trans_b)))
+        problem = _problem(a, b, trans_a, trans_b, alpha=alpha, beta=beta, tf32=tf32)
+        invoker = self._cache(key, self.prepare(problem))
     return invoker(a, b, out=out)
 
 
-def _problem(a: Any, b: Any, alpha: float, beta: float, trans_a: bool, trans_b: bool) -> Gemm:
+def _problem(a: Any, b: Any, trans_a: bool, trans_b: bool, **options: Any) -> Gemm:
     (*batch, m, k), (*b_batch, b_k, n) = shape_of("a", a, 2, 3), shape_of("b", b, 2, 3)
     if trans_a:
         m, k = k, m
@@ -44,5 +46,5 @@ def _problem(a: Any, b: Any, alpha: float, beta: float, trans_a: bool, trans_b: 
         raise InputError(f"{shapes}. Give both the same batch axis, or neither.")
     if k != b_k:
         raise InputError(f"{shapes}, so their inner sizes are {k} and {b_k}. Those must be equal.")
-    options: dict[str, Any] = {"alpha": alpha, "beta": beta, "trans_a": trans_a, "trans_b": trans_b}
+    options |= {"trans_a": trans_a, "trans_b": trans_b}
     return Gemm(m=m, n=n, k=k, batch=batch[0] if batch else 1, dtype=a.dtype.name, **options)

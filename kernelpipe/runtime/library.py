@@ -101,6 +101,11 @@ class Library:
 
     def _load(self, entry: Entry) -> None:
         source, binary = self._files[entry.variant]
+        solver = self._dispatcher.solvers[entry.solver]
+        if reason := solver.unavailable(self.queue):
+            self._dispatcher.unusable[entry.variant] = f"stepped aside: {reason}"
+            warnings.warn(f"{entry.solver} steps aside: {reason}", stacklevel=1)
+            return
         if binary:
             try:
                 self._programs[entry.variant] = load_program(self.queue, binary, entry.options)
@@ -109,7 +114,6 @@ class Library:
                 warnings.warn(
                     f"The driver refuses {entry.variant}'s binary, so its source is built.", stacklevel=1
                 )
-        solver = self._dispatcher.solvers[entry.solver]
         try:
             program = build_program(self.queue, source, entry.options)
             if type(solver).rewrite is not Solver.rewrite:

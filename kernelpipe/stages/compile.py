@@ -12,8 +12,16 @@ def main(job: Job) -> None:
         progress=lambda done, total: job.progress(done, total, "variants built"),
     )
     rows = [{"variant": variant.id, **build} for variant, build in zip(variants, builds, strict=True)]
-    failed = [row for row in rows if row["status"] != "ok"]
+    aside = {
+        f"{variant.solver.name} steps aside: {build['log']}"
+        for variant, build in zip(variants, builds, strict=True)
+        if build["status"] == "unavailable"
+    }
+    for line in sorted(aside):
+        job.say(line)
+    failed = [row for row in rows if row["status"] not in ("ok", "unavailable")]
     for row in failed:
         job.log(f"{row['variant']}: {row['status']}\n{row['log']}")
-    (job.say if failed else job.log)(f"{len(rows) - len(failed)} variants built, {len(failed)} failed")
+    built = sum(row["status"] == "ok" for row in rows)
+    (job.say if failed else job.log)(f"{built} variants built, {len(failed)} failed")
     write_table(job.folder / "builds.parquet", rows)

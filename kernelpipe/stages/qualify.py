@@ -22,6 +22,7 @@ from kernelpipe.tables import Row, write_table
 from kernelpipe.tuning.verdicts import judge
 
 LARGEST_TILE = 512
+LONGEST_STEP = 19
 SURVEYED = 2.0  # a finalist that is never within this factor of a problem's best gets no generated shapes
 # Generated shapes stay under these FLOPs and bytes: a few milliseconds on a GPU, or on a CPU.
 SURVEY_LIMITS = {"gpu": (2e11, 2**30), "cpu": (5e8, 2**26), "other": (5e8, 2**26)}
@@ -115,13 +116,18 @@ def _edge_shapes(candidate: Candidate) -> list[Problem]:
     solver = candidate.variant.solver
     tiles = sorted({tile for tile in solver.tiles(candidate.variant.params) if 1 < tile <= LARGEST_TILE})
     cases = OPS[solver.op].edge_cases(tiles)
-    forms = [{"dtype": dtype} for dtype in solver.dtypes]
+    forms: list[dict[str, object]] = [{"dtype": dtype} for dtype in solver.dtypes]
     if cases and hasattr(cases[0], "layout"):
         forms = [form | {"layout": layout} for form in forms for layout in solver.layouts]
-    problems = [case.replace(**forms[0]) for case in cases]
-    for offset, form in enumerate(forms[1:]):
-        problems += [case.replace(**form) for case in cases[offset % 7 :: 7]]
-    return [problem for problem in dict.fromkeys(problems) if candidate.applies(problem)]
+    if cases and hasattr(cases[0], "tf32"):
+        forms += [form | {"tf32": True} for form in forms if form["dtype"] == "float32"]
+    taken = ([p for case in cases if candidate.applies(p := case.replace(**form))] for form in forms)
+    problems, *others = [each for each in taken if each] or [[]]
+    # Every other form gets its own share of the shapes. A variant of few forms is tried on more in each.
+    step = len(others) ** 2 | 1
+    for offset, each in enumerate(others):
+        problems += each[offset % len(each) :: min(step, LONGEST_STEP)]
+    return list(dict.fromkeys(problems))
 
 
 def _survey(job: Job, bench: Bench, candidates: list[Candidate]) -> list[tuple[Problem, dict[str, Record]]]:

@@ -17,7 +17,8 @@ def main(job: Job) -> None:
         runs, problem = list(group), job.problems[name]
         for run, (verdict, reason) in zip(runs, judge_problem(runs, job.settings["tolerance"]), strict=True):
             # The ceiling is that of float32 arithmetic, which matrix units pass on narrower types.
-            flops = problem.flops / saving[run["variant"]] if problem.dtype == "float32" else 0
+            plain = problem.dtype == "float32" and not getattr(problem, "tf32", False)
+            flops = problem.flops / saving[run["variant"]] if plain else 0
             row = {"problem": name, "variant": run["variant"], "verdict": verdict, "reason": reason}
             rows.append(row | {"flag": flag(run["seconds"], flops, ceiling)})
             if verdict != "pass":

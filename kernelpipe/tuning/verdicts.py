@@ -6,7 +6,7 @@ from typing import Any
 
 Run = Mapping[str, Any]
 
-NEVER_LAUNCHED = ("too_large", "out_of_memory", "skipped")
+NEVER_LAUNCHED = ("too_large", "out_of_memory", "skipped", "unavailable")
 MEANINGS = {
     "build_error": "build error",
     "launch_error": "the launch was refused",
@@ -19,6 +19,7 @@ MEANINGS = {
     "too_large": "too large",
     "out_of_memory": "out of memory",
     "skipped": "not run",
+    "unavailable": "its solver stepped aside",
 }
 CEILING_MARGIN = 1.25  # a ceiling is a measurement too
 NAMES_SHOWN = 3

@@ -1,0 +1,36 @@
+"""What GEMM and convolution share: they may run on tensor cores, whose sums err more than float32's."""
+
+import math
+from dataclasses import dataclass
+
+from kernelpipe.errors import InputError
+from kernelpipe.ops.dtypes import DTYPES
+from kernelpipe.ops.problem import Problem
+
+TF32_ROUNDOFF = 2.0**-11
+
+
+@dataclass(frozen=True, kw_only=True)
+class SumOfProducts(Problem):
+    """`tf32` allows a solver to round float32 inputs to 10 bits. docs/method.md derives the bounds."""
+
+    tf32: bool = False
+
+    def check(self) -> None:
+        if self.tf32 and self.dtype != "float32":
+            raise InputError(f"tf32 is for float32, and dtype is {self.dtype}. Leave one of them out.")
+
+    @property
+    def fewest_terms(self) -> int:
+        """The length of the shortest sum that is not empty."""
+        return self.extents[3]
+
+    @property
+    def error_terms(self) -> tuple[float, float, float]:
+        on_magnitude, on_result, tiny = super().error_terms
+        if self.tf32 or self.dtype != "float32":
+            on_magnitude += math.sqrt(self.extents[3]) / 2 * DTYPES["float32"].roundoff
+        if self.tf32:
+            on_magnitude += min(4, 16 / math.sqrt(self.fewest_terms)) * TF32_ROUNDOFF
+            on_result += 4 * TF32_ROUNDOFF
+        return on_magnitude, on_result, tiny
