@@ -2,6 +2,7 @@
 // pixels of all images are the columns, and a work-item gathers their patches block by block into its scratch.
 #include "conv_shape.h"
 #include "cpu_core.h"
+#include "widening.h"
 
 // Packs the patches of the WIDTH pixels from `pixel` on, over `channels` channels from `channel` on.
 // Pixels whose inputs lie evenly spaced form a run, which takes one masked load for each tap and channel.

@@ -4,8 +4,10 @@ from kernelpipe import Conv, Launch
 from kernelpipe.solver import Params
 
 from .cpu_blocks import GUESSES, SPACE, Blocks, TiledSolver, divide
+from .widening import widening
 
 
+@widening
 class ConvCpu(TiledSolver):
     op = "conv"
     features = ("residual",)

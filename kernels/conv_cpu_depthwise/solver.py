@@ -6,8 +6,10 @@ from kernelpipe.solver import Params
 
 from .cpu_blocks import suits_width
 from .sizes import ceil_div, round_up
+from .widening import widening
 
 
+@widening
 class ConvCpuDepthwise(Solver):
     op = "conv"
     kinds = ("cpu",)

@@ -1,6 +1,7 @@
 // Convolution in which each filter reads one channel. A work-item owns ROWS outputs of one column, so a
 // warp reads neighbours, and with a 3×3 filter each input row serves several outputs from registers.
 #include "conv_shape.h"
+#include "widening.h"
 
 // `stride` is that of a dense 3×3 filter, or 0 for any other.
 INLINE void depthwise(global const float *restrict x, global const float *restrict w,

@@ -7,8 +7,10 @@ from kernelpipe.device import Device
 from kernelpipe.solver import Params
 
 from .sizes import ceil_div, flat_launch
+from .widening import widening
 
 
+@widening
 class ConvDepthwise(Solver):
     op = "conv"
     features = ("residual",)

@@ -5,6 +5,7 @@
 // owns one column of ROWS outputs, for all those filters. Local memory holds the tile's input window and
 // the filters' taps for `batch` channels at a time.
 #include "conv_shape.h"
+#include "widening.h"
 
 #define ITEMS 128
 #define DOWN (ITEMS / ACROSS)

@@ -7,11 +7,13 @@ from kernelpipe.device import Device
 from kernelpipe.solver import Params
 
 from .sizes import ceil_div
+from .widening import widening
 
 ITEMS = 128
 MOST_CHANNELS = 64  # past these, conv_tiled reuses its operands better
 
 
+@widening
 class ConvDirect(Solver):
     op = "conv"
     features = ("residual",)

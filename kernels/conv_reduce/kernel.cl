@@ -2,6 +2,7 @@
 // sum: the filters are the wide matrix of skinny.h, and the images are its vectors.
 #include "conv_join.h"
 #include "skinny.h"
+#include "widening.h"
 
 kernel GROUP_OF(ITEMS) void conv_reduce(global const float *restrict x, global const float *restrict w,
                                         global const float *restrict bias, global float *restrict y, Skinny p, int relu,

@@ -7,8 +7,10 @@ from kernelpipe.solver import Params
 
 from .skinny import MOST_PASSES, SkinnySolver, skinny_launch
 from .splitting import join_launch, partial_scratch
+from .widening import widening
 
 
+@widening
 class ConvReduce(SkinnySolver):
     op = "conv"
     features = ("residual",)

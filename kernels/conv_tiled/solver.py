@@ -7,10 +7,12 @@ from kernelpipe.solver import Params
 
 from .splitting import join_launch, partial_scratch
 from .tiling import TiledSolver, Tiling, points
+from .widening import widening
 
 KERNELS = ("conv_pointwise", "conv_strided", "conv_gathered")
 
 
+@widening
 class ConvTiled(TiledSolver):
     op = "conv"
     features = ("residual",)

@@ -7,6 +7,7 @@
 //   outputs  y = Aᵀ m A, plus bias and residual, through ReLU
 #include "conv_shape.h"
 #include "tile_gemm.h"
+#include "widening.h"
 
 #define TRANSFORM_ITEMS 128
 #define LAST (POINTS - 1)  // the point at infinity

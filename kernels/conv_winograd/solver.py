@@ -7,6 +7,7 @@ from kernelpipe.solver import Params
 
 from .sizes import ceil_div, flat_launch, round_up
 from .tiling import SPACE, TiledSolver, Tiling, points
+from .widening import widening
 
 TRANSFORM_ITEMS = 128
 # The error is set by a whole patch, and the bound by one window. Enough channels keep the two in step.
@@ -14,6 +15,7 @@ FEWEST_CHANNELS = 16
 MOST_SCRATCH_FLOATS = 1 << 29
 
 
+@widening
 class ConvWinograd(TiledSolver):
     op = "conv"
     features = ("residual",)

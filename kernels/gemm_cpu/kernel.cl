@@ -1,6 +1,7 @@
 // GEMM for CPUs, in one launch. A work-item packs a block of b into its scratch, multiplies its rows of a by
 // it, and moves on along k and then along n. Only a transposed a is packed, STRIPS strips at a time.
 #include "cpu_core.h"
+#include "widening.h"
 
 // `from` is the block's first element, and `columns` are left in its row.
 APART void pack_block(global floats *block, global const float *from, int n, int depth, int vectors, int columns) {

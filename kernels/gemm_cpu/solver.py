@@ -4,10 +4,12 @@ from kernelpipe import Gemm, Launch
 from kernelpipe.solver import Params
 
 from .cpu_blocks import GUESSES, SPACE, Blocks, TiledSolver, divide
+from .widening import widening
 
 STRIPS = 16  # as in kernel.cl
 
 
+@widening
 class GemmCpu(TiledSolver):
     op = "gemm"
     space = SPACE

@@ -1,6 +1,7 @@
 // GEMV, and GEMM with few rows or few columns. The operand with the long side is the wide matrix of skinny.h.
 #include "gemm_join.h"
 #include "skinny.h"
+#include "widening.h"
 
 kernel GROUP_OF(ITEMS) void skinny_dots(global const float *restrict wide, global const float *restrict narrow,
                                         global float *restrict c, Skinny p, float alpha, float beta) {

@@ -7,6 +7,7 @@ from kernelpipe.solver import Params
 
 from .skinny import MOST_PASSES, SkinnySolver, skinny_launch
 from .splitting import join_launch, partial_scratch
+from .widening import widening
 
 
 class Division(NamedTuple):
@@ -17,6 +18,7 @@ class Division(NamedTuple):
     shape: tuple[int, ...]
 
 
+@widening
 class GemmSkinny(SkinnySolver):
     op = "gemm"
 

@@ -2,6 +2,7 @@
 // kernel, so that none pays for a choice in its loop.
 #include "gemm_join.h"
 #include "tile_gemm.h"
+#include "widening.h"
 
 #define GEMM(name, trans_a, trans_b)                                                                     \
   kernel GROUP_OF(ITEMS) void name(global const float *restrict a, global const float *restrict b,       \

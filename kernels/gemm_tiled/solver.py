@@ -7,10 +7,12 @@ from kernelpipe.solver import Params
 
 from .splitting import join_launch, partial_scratch
 from .tiling import TiledSolver, Tiling, points
+from .widening import widening
 
 KERNELS = ("gemm_nn", "gemm_nt", "gemm_tn", "gemm_tt")
 
 
+@widening
 class GemmTiled(TiledSolver):
     op = "gemm"
     guesses = points(
