@@ -1,0 +1,12 @@
+# DeepBench's training GEMMs in fp16 beside cuBLAS.
+devices: [gpu]
+workloads:
+  - {workload: ../shared/data/deepbench/gemm.csv, dtype: float16}
+solvers: [gemm_mma, gemm_wgmma]
+baselines: [cublas]
+search: {budget: 12, rounds: 1}
+timing: {budget_s: 0.005}
+select: {k: 8}
+dispatch: {shapes: 0}
+report:
+  title: DeepBench's GEMMs in fp16

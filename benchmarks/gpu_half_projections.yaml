@@ -1,0 +1,12 @@
+# The dense layers of BERT-large and Llama-3-8B in fp16 beside cuBLAS.
+devices: [gpu]
+workloads:
+  - {workload: projections, dtype: float16}
+solvers: [gemm_mma, gemm_wgmma]
+baselines: [cublas]
+search: {budget: 24}
+timing: {budget_s: 0.005}
+select: {k: 8}
+dispatch: {shapes: 0}
+report:
+  title: Transformer projections in fp16

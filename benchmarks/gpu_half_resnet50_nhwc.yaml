@@ -1,0 +1,12 @@
+# ResNet-50's convolutions at batch 50 in fp16 and NHWC beside cuDNN.
+devices: [gpu]
+workloads:
+  - {workload: ../shared/data/benchdnn/shapes_resnet_50, dtype: float16, layout: nhwc}
+solvers: [conv_mma, conv_wgmma]
+baselines: [cudnn]
+search: {budget: 24}
+timing: {budget_s: 0.005}
+select: {k: 8}
+dispatch: {shapes: 0}
+report:
+  title: ResNet-50's convolutions in fp16, NHWC

@@ -1,0 +1,12 @@
+# The GPU report of results/published: ResNet-50's layers at batch 50, and a large GEMM, in fp32.
+results: results/published_gpu
+devices: [gpu]
+workloads:
+  - {workload: resnet50, batch: 50}
+  - {op: gemm, m: 4096, n: 4096, k: 4096, name: square}
+baselines: [cublas, cudnn, clblast]
+search: {budget: 14, rounds: 1, finalists: 12, specialize: true}
+timing: {budget_s: 0.005}
+select: {k: 8}
+report:
+  title: ResNet-50's layers and a large GEMM in fp32

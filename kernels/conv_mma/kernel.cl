@@ -1,0 +1,9 @@
+// Convolution as an implicit GEMM on mma.sync: NHWC, NCHW, and each of them for a 1×1 filter.
+#include "mma_product.h"
+
+PRODUCT(windows_filters, WINDOWS, FILTERS)
+PRODUCT(filters_windows, FILTERS, WINDOWS)
+PRODUCT(along_along, ALONG, ALONG)
+#if TYPE != FLOAT32
+PRODUCT(along_across, ALONG, ACROSS)
+#endif

@@ -1,0 +1,134 @@
+"""The host's side of wgmma_product.h."""
+
+from typing import Any
+
+from kernelpipe import Computed, Launch
+from kernelpipe.device import Device
+from kernelpipe.solver import Params
+
+from . import hopper
+from .products import ACROSS, ALONG, FILTERS, WINDOWS, Operand, Product, product_of
+from .sizes import ceil_div, round_up
+from .tensor_cores import REGISTER_FILE, SHARED_BYTES, STAGING_BYTES, Pace, TensorCoreSolver
+
+NAMES = ("TILE_M", "TILE_N", "STAGES", "SLOTS", "BAND", "SPLITS")
+TYPES = ("FLOAT16", "BFLOAT16")
+STEPS, LINE_BYTES = 64, 128  # of a stage
+FMAS_PER_CYCLE = 2048
+LEAST_STAGE_CYCLES = 150
+RESERVED_BYTES = 1024  # of shared memory, by the card for each work-group
+
+
+class WgmmaSolver(TensorCoreSolver):
+    dtypes = tuple(name.lower() for name in TYPES)
+    space = {
+        "TILE_M": [64, 128, 256],
+        "TILE_N": [32, 64, 128, 192, 256],
+        "STAGES": [2, 3, 4, 5, 6, 8, 12, 16],
+        "SLOTS": [1, 2, 4],
+        "BAND": [1, 4, 8, 16],
+        "SPLITS": [1, 256],
+        "TYPE": TYPES,
+    }
+
+    def allows(self, params: Params, device: Device) -> bool:
+        return (
+            device.compute_capability == 90 and _sums(params) <= 128 and _memory(params) <= SHARED_BYTES[90]
+        )
+
+    def applies(self, params: Params, problem: Any) -> bool:
+        if not super().applies(params, problem):
+            return False
+        p = product_of(problem)
+        if WINDOWS in (p.left.kind, p.right.kind):
+            # The limits of a map of windows. Few channels would leave most of each stage empty.
+            return (
+                problem.groups == 1
+                and p.length >= 16
+                and max(problem.stride_h, problem.stride_w) <= 8
+                and all(-128 <= corner < 128 for pair in _corners(problem) for corner in pair)
+            )
+        return p.right.kind != ACROSS or params["TILE_N"] % 64 == 0
+
+    def unavailable(self, queue: Any) -> str | None:
+        return hopper.unavailable(queue.device)
+
+    def rewrite(self, binary: bytes) -> bytes:
+        return hopper.retarget(binary)
+
+    def tiles(self, params: Params) -> list[int]:
+        return [params["TILE_M"], params["TILE_N"], STEPS]
+
+    def pace(self, params: Params, product: Product) -> Pace:
+        p, tile_m, tile_n = product, params["TILE_M"], params["TILE_N"]
+        lines = _loaded(p.left, tile_m, p.rows) + _loaded(p.right, tile_n, p.columns)
+        cycles = max(LEAST_STAGE_CYCLES, tile_m * tile_n * STEPS / FMAS_PER_CYCLE)
+        return Pace(p.taps * ceil_div(p.length, STEPS), lines * LINE_BYTES, cycles)
+
+    def multiply(
+        self, params: Params, problem: Any, tiles: int, splits: int, args: tuple[Any, ...]
+    ) -> Launch:
+        p, items = product_of(problem), 32 * (_warps(params) + 1)
+        out = p.layout
+        plain = splits == p.alpha == 1 and not (p.beta or out.bias_by_row or out.bias_by_column)
+        boxed = plain and out.plane == p.columns == out.row_stride and p.columns % 8 == 0
+        sizes, strides = (p.columns, p.rows, p.batches), (out.row_stride, out.batch_stride)
+        maps = (
+            _map(problem, p.left, params["TILE_M"], p.rows),
+            _map(problem, p.right, params["TILE_N"], p.columns),
+            _boxes(problem.output, sizes, strides, (64, 16, 1)) if boxed else problem.output,
+        )
+        resident = min(
+            (SHARED_BYTES[90] + RESERVED_BYTES) // (_memory(params) + RESERVED_BYTES),
+            REGISTER_FILE // (round_up(items, 128) * (_sums(params) + 40)),
+        )
+        groups = min(tiles, self.device.compute_units * max(1, resident))
+        return Launch(
+            p.kernel, (groups * items,), (items,), (*args, *maps, (self.pace(params, p).stage_bytes, boxed))
+        )
+
+
+def _warps(params: Params) -> int:
+    return 8 if params["TILE_M"] > 64 else 4
+
+
+def _sums(params: Params) -> int:
+    return params["TILE_M"] * params["TILE_N"] // (32 * _warps(params))
+
+
+def _memory(params: Params) -> int:
+    stage = (params["TILE_M"] + params["TILE_N"]) * LINE_BYTES + 16
+    return 1024 + params["STAGES"] * stage + _warps(params) * params["SLOTS"] * STAGING_BYTES
+
+
+def _loaded(operand: Operand, tile: int, extent: int) -> int:
+    """Return how many of a tile's lines are loaded. What the rest hold reaches only outputs past the edge."""
+    return (
+        tile if operand.kind == WINDOWS else min(tile, round_up(extent, 64 if operand.kind == ACROSS else 8))
+    )
+
+
+def _corners(p: Any) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Return how far the first and the last window start from the first and the last pixel, as x and y."""
+    last = (p.pad_right - (p.s - 1) * p.dilation_w, p.pad_bottom - (p.r - 1) * p.dilation_h)
+    return (-p.pad_left, -p.pad_top), last
+
+
+def _boxes(buffer: str, *description: tuple[int, ...]) -> Computed:
+    return Computed(buffer, hopper.map_of_boxes, description)
+
+
+def _map(problem: Any, operand: Operand, tile: int, extent: int) -> Computed:
+    p, lines = product_of(problem), _loaded(operand, tile, extent)
+    batches = p.batches if operand.batch_stride else 1
+    strides = (operand.pitch, operand.batch_stride or operand.pitch * extent)
+    if operand.kind == ALONG:
+        return _boxes(operand.buffer, (p.length, extent, batches), strides, (STEPS, lines, 1))
+    if operand.kind == ACROSS:
+        return _boxes(operand.buffer, (extent, p.length, batches), strides, (64, STEPS, 1))
+    if operand.kind == FILTERS:
+        return _boxes(
+            operand.buffer, (p.length, p.taps, extent), (p.length, operand.pitch), (STEPS, 1, lines)
+        )
+    sizes, steps = (p.length, problem.w, problem.h, problem.n), (problem.stride_w, problem.stride_h)
+    return Computed(operand.buffer, hopper.map_of_windows, (sizes, *_corners(problem), steps, (STEPS, lines)))

@@ -1,0 +1,164 @@
+// A product on wgmma. Work-groups persist and take tiles in turn. One work-item feeds a ring of STAGES stages
+// through the copy engine, and runs ahead into the next tile while one or two warpgroups multiply and write.
+#define WARPGROUPS (TILE_M > 64 ? 2 : 1)
+#define DRAIN_BLOCKS (TILE_M / 64 / WARPGROUPS)  // of 64 rows, for each warpgroup
+#define DRAIN_COLUMNS TILE_N
+#include "product_output.h"
+#include "product_repack.h"
+#include "ptx_hopper.h"
+
+#define WARPS (4 * WARPGROUPS)
+#define SUMS (DRAIN_BLOCKS * TILE_N / 2)
+#define STEPS 64  // of a stage: 128 bytes, the width of the swizzle
+#define BLOCK_BYTES (64 * 128)
+#define STAGE_BYTES ((TILE_M + TILE_N) * 128)
+#define RING_BYTES (STAGES * STAGE_BYTES)
+#define BUFFER_BYTES (RING_BYTES + WARPS * SLOTS * STAGING_BYTES)
+
+// `stage_bytes` is less than a whole stage where an operand has fewer lines than a tile.
+// With `boxed`, the output needs no alpha, beta, bias or join, and the copy engine can write it.
+typedef struct { int stage_bytes, boxed; } Traffic;
+typedef struct { global const void *left, *right, *output; } Maps;
+typedef struct { uint memory, slot, parity; } Ring;
+
+INLINE uint full(Ring r, uint slot) { return r.memory + BUFFER_BYTES + 16 * slot; }
+INLINE uint empty(Ring r, uint slot) { return full(r, slot) + 8; }
+
+INLINE void advance(Ring *r) {
+  if (++r->slot == STAGES) r->slot = 0, r->parity ^= 1;
+}
+
+// Where a stage is in its sum: the first step, or in a convolution the first channel, and the filter's tap.
+typedef struct { int step, tap, down, right; } Depth;
+
+INLINE void fetch(int kind, int lines, global const void *map, Window v, Corner c, Depth d, int line, int extent,
+                  int batch, uint to, uint landed) {
+  if (kind == ALONG) load_box(to, map, d.step, line, batch, landed);
+  if (kind == FILTERS) load_box(to, map, d.step, d.tap, line, landed);
+  if (kind == WINDOWS)
+    load_windows(to, map, d.step, c.x, c.y, c.image, d.right * v.dilation_w, d.down * v.dilation_h, landed);
+  if (kind == ACROSS) {
+    UNROLL for (int i = 0; i < lines / 64; i++)
+      if (64 * i < extent) load_box(to + i * BLOCK_BYTES, map, line + 64 * i, d.step, batch, landed);
+  }
+}
+
+INLINE void feed(Ring ring, int left_kind, Operand left, int right_kind, Operand right, Maps maps, Product p,
+                 Window v, int bytes) {
+  const int windowed = left_kind == WINDOWS || right_kind == WINDOWS;
+  for (uint index = get_group_id(0); index < count_tiles(p) * p.splits; index += get_num_groups(0)) {
+    const Tile t = locate(p, index);
+    Corner c = {0, 0, 0};
+    Depth d = {t.first * STEPS, 0, 0, 0};
+    if (windowed) {
+      const uint per_tap = CEIL_DIV(v.channels, STEPS);
+      c = corner_of(v, left_kind == WINDOWS ? t.row : t.column);
+      d.step = t.first % per_tap * STEPS, d.tap = t.first / per_tap;
+      d.down = (uint)d.tap / v.s, d.right = (uint)d.tap % v.s;
+    }
+#pragma unroll 1
+    for (int stage = t.first; stage < t.last; stage++, advance(&ring)) {
+      const uint to = ring.memory + ring.slot * STAGE_BYTES, landed = full(ring, ring.slot);
+      await_phase(empty(ring, ring.slot), ring.parity ^ 1);
+      arrive_expecting(landed, bytes);
+      fetch(left_kind, TILE_M, maps.left, v, c, d, t.row, p.rows, left.batch_stride ? t.batch : 0, to, landed);
+      fetch(right_kind, TILE_N, maps.right, v, c, d, t.column, p.columns, right.batch_stride ? t.batch : 0,
+            to + TILE_M * 128, landed);
+      d.step += STEPS;
+      if (windowed && d.step >= v.channels) {
+        d.step = 0, d.tap++;
+        if (++d.right == v.s) d.right = 0, d.down++;
+      }
+    }
+  }
+}
+
+// Describes a quarter of a stage to wgmma. Eight rows of the swizzle take 1024 bytes, and where a row holds
+// lines and not steps, the next 64 lines are a block further on.
+INLINE ulong describe(int kind, uint at, int quarter) {
+  const uint start = (at & 0x3ffff) / 16 + quarter * (kind == ACROSS ? 2048 : 32) / 16;
+  return (1ul << 62 | 1024ul / 16 << 32) | (start + ((kind == ACROSS ? BLOCK_BYTES / 16 : 1) << 16));
+}
+
+// Rounds a warp's sums into its SLOTS of staging, 16 rows by 64 columns each, for the copy engine to write.
+INLINE void hand_over(Output o, global const void *map, Product p, Tile t, const float *sums, uint staging,
+                      uint *slot, uint top) {
+  const uint lane = get_local_id(0) % 32, least = o.layout.relu ? 0 : pack(-INFINITY, -INFINITY);
+  UNROLL for (int box = 0; box < SUMS / 32; box++) {
+    const uint row = top + 64 * (64 * box / TILE_N), column = t.column + 64 * box % TILE_N;
+    if (row >= p.rows || column >= p.columns) continue;
+    const uint from = staging + ++*slot % SLOTS * STAGING_BYTES;
+    if (leads()) AWAIT_STORES(SLOTS - 1);
+    sync_warp();
+    UNROLL for (int i = 0; i < 4; i++) {
+      uint pairs[4];
+      const float *eight = sums + 32 * box + 8 * i;
+      UNROLL for (int j = 0; j < 4; j++) pairs[j] = larger(pack(eight[2 * j], eight[2 * j + 1]), least);
+      store_matrices(from + lane % 16 * 128 + ((2 * i + lane / 16) ^ lane % 8) * 16, pairs);
+    }
+    publish();
+    sync_warp();
+    if (leads()) store_box(map, column, row, t.batch, from);
+  }
+}
+
+INLINE void consume(Ring ring, int left_kind, int right_kind, uint warp, global const void *map, Product p, Output o,
+                    int boxed) {
+  const uint first_block = warp / 4 * DRAIN_BLOCKS, staging = ring.memory + RING_BYTES + warp * SLOTS * STAGING_BYTES;
+  uint slot = 0;
+  for (uint index = get_group_id(0); index < count_tiles(p) * p.splits; index += get_num_groups(0)) {
+    const int stages = min(p.share, p.stages - (int)(index / count_tiles(p)) * p.share);
+    float sums[SUMS];
+    UNROLL for (int i = 0; i < SUMS; i++) sums[i] = 0, pin(sums + i);
+    uint before = 0;
+#pragma unroll 1
+    for (int stage = 0; stage < stages; stage++, advance(&ring)) {
+      const uint at = ring.memory + ring.slot * STAGE_BYTES;
+      await_phase(full(ring, ring.slot), ring.parity);
+      begin_multiplies();
+      UNROLL for (int quarter = 0; quarter < 4; quarter++) {
+        UNROLL for (int block = 0; block < DRAIN_BLOCKS; block++)
+          wgmma(sums + block * TILE_N / 2, describe(left_kind, at + (first_block + block) * BLOCK_BYTES, quarter),
+                describe(right_kind, at + TILE_M * 128, quarter), left_kind == ACROSS, right_kind == ACROSS);
+      }
+      commit_multiplies();
+      // This stage's multiplies go on while the one before is released and the next is awaited.
+      AWAIT_MULTIPLIES(1);
+      if (stage > 0 && leads()) arrive(empty(ring, before));
+      before = ring.slot;
+    }
+    const Tile t = locate(p, index);  // its divisions hide behind the last multiplies
+    AWAIT_MULTIPLIES(0);
+    UNROLL for (int i = 0; i < SUMS; i++) pin(sums + i);
+    if (leads()) arrive(empty(ring, before));
+    const uint top = t.row + 64 * first_block + warp % 4 * 16;
+    if (TILE_N % 64 == 0 && boxed) hand_over(o, map, p, t, sums, staging, &slot, top);
+    else drain(o, p, t, sums, staging, top, t.column, 64);
+  }
+  if (leads()) AWAIT_STORES(0);
+}
+
+INLINE void multiply(uint memory, int left_kind, Operand left, int right_kind, Operand right, Maps maps,
+                     Traffic traffic, Product p, Window v, Output o) {
+  const Ring ring = {(memory + 1023) / 1024 * 1024, 0, 0};
+  const uint item = get_local_id(0), warp = warp_index();
+  if (item == 32 * WARPS) prefetch_map(maps.left), prefetch_map(maps.right);
+  if (item == 0 && traffic.boxed) prefetch_map(maps.output);
+  if (item < STAGES) init_barrier(full(ring, item), 1), init_barrier(empty(ring, item), WARPS);
+  publish();
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (warp < WARPS) consume(ring, left_kind, right_kind, warp, maps.output, p, o, traffic.boxed);
+  else if (item == 32 * WARPS) feed(ring, left_kind, left, right_kind, right, maps, p, v, traffic.stage_bytes);
+}
+
+// The operands are read only through their maps. They are arguments so that the driver keeps them on the card.
+#define PRODUCT(name, left_kind, right_kind)                                                                   \
+  kernel GROUP_OF(32 * WARPS + 32) void name(                                                                  \
+      global const void *left, Operand left_operand, global const void *right, Operand right_operand,          \
+      Window v, Product p, OUTPUT_PARAMETERS, global const void *left_map, global const void *right_map,       \
+      global const void *output_map, Traffic traffic) {                                                        \
+    SHARED_MEMORY(memory, 1024 + BUFFER_BYTES + 16 * STAGES);                                                  \
+    const Output o = OUTPUT;                                                                                   \
+    const Maps maps = {left_map, right_map, output_map};                                                       \
+    multiply(memory, left_kind, left_operand, right_kind, right_operand, maps, traffic, p, v, o);              \
+  }

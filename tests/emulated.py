@@ -1,0 +1,103 @@
+"""Running the tensor-core solvers with no card: their kernels, built as C, on an emulation of their PTX."""
+
+import ctypes
+import itertools
+import operator
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+from direct import host_buffers
+
+from kernelpipe.catalog import INCLUDE
+from kernelpipe.source import generate
+
+EMULATOR = Path(__file__).with_name("emulator")
+GUARD = 1024
+
+
+def emulated_include(folder):
+    shutil.copytree(INCLUDE, folder)
+    return shutil.copytree(EMULATOR, folder, dirs_exist_ok=True)
+
+
+def build(variant, folder):
+    """Return a shared library with a function `call_NAME(arguments)` for each kernel."""
+    compiler = ["cc", "-w", "-x", "c", "-"]
+    text = (EMULATOR / "opencl.h").read_text() + generate(variant)
+    text = subprocess.run([*compiler, "-E", "-P"], input=text, text=True, check=True, stdout=-1).stdout
+    kernels = re.compile(
+        r"\bkernel __attribute__\(\(reqd_work_group_size.*?\)\)\) (void (\w+)\((.*?)\))", re.S
+    )
+    for _, name, parameters in kernels.findall(text):
+        types = [re.sub(r"\w+\s*$", "", parameter) for parameter in parameters.split(",")]
+        arguments = ", ".join(f"*({kind} *)a[{at}]" for at, kind in enumerate(types))
+        text += f"void call_{name}(void **a) {{ {name}({arguments}); }}\n"
+    path = folder / f"{variant.id}.so"
+    options = [
+        "-O1",
+        "-march=native",
+        "-fno-strict-aliasing",
+        "-U_FORTIFY_SOURCE",
+        "-shared",
+        "-fPIC",
+        "-o",
+        path,
+    ]
+    subprocess.run([*compiler, *options], input=kernels.sub(r"static \1", text), text=True, check=True)
+    library = ctypes.CDLL(path)
+    library.launch.restype = ctypes.c_char_p
+    return library
+
+
+def map_of_boxes(address, sizes, strides, box):
+    assert all(stride % 8 == 0 for stride in strides) and max(box) <= 256
+    return [address, *sizes, 1, 1, *strides, 0, *box, *[0] * 6]
+
+
+def map_of_windows(address, sizes, first, last, steps, run):
+    assert sizes[0] % 8 == 0 and run[0] == 64
+    return [
+        address,
+        *sizes,
+        1,
+        *itertools.accumulate(sizes[:3], operator.mul),
+        *run,
+        0,
+        *first,
+        *last,
+        *steps,
+    ]
+
+
+def execute(library, variant, problem, inputs):
+    plan = variant.plan(problem)
+    host = host_buffers(problem, plan, inputs)
+    guard = np.full(GUARD, 0xFF, np.uint8)
+    memory = {name: np.concatenate([guard, a.reshape(-1).view(np.uint8), guard]) for name, a in host.items()}
+    starts = {name: array.ctypes.data + GUARD for name, array in memory.items()}
+    bounds = np.array([*(at for n in host for at in (starts[n], starts[n] + host[n].nbytes)), 0], np.uint64)
+    maps = []
+
+    def value(kind, given):
+        if kind == "computed":
+            maps.append(np.array(globals()[given[1]](starts[given[0]], *given[2]), np.int64))
+            return np.array(maps[-1].ctypes.data, np.uint64)
+        if kind == "buffer":
+            return np.array(starts[given], np.uint64)
+        return np.array(given, "int32" if kind == "ints" else kind)
+
+    for launch in plan.data()["launches"]:
+        values = [value(*argument) for argument in launch["args"]]
+        pointers = np.array([each.ctypes.data for each in values], np.uint64)
+        (total,), (items,) = launch["global_size"], launch["local_size"]
+        fault = library.launch(
+            library[f"call_{launch['kernel']}"], pointers.ctypes, bounds.ctypes, total // items, items
+        )
+        assert not fault, (fault, problem.id)
+    assert all(
+        (array[:GUARD] == guard).all() and (array[-GUARD:] == guard).all() for array in memory.values()
+    )
+    return memory[problem.output][GUARD:-GUARD].view(host[problem.output].dtype)

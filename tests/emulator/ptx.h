@@ -1,0 +1,66 @@
+// kernels/include/ptx.h as the PTX manual describes it. An asynchronous copy lands as late as it may.
+#include "storage.h"
+
+#define LANE (item % 32)
+#define FIRST_SHARED 1040  // only as aligned as the card promises
+#define SHARED_MEMORY(name, bytes) \
+  const uint name = FIRST_SHARED;  \
+  shared_end = FIRST_SHARED + (bytes)
+
+static uint shared_end, offered[MOST_ITEMS][6];
+
+static void *in_shared(uint at, uint bytes) {
+  return shared + (REQUIRE(at >= FIRST_SHARED && at + bytes <= shared_end && at % bytes == 0) ? at : 0);
+}
+
+static uint warp_index(void) { return item / 32; }
+static void sync_warp(void) { meet(&warps[item / 32], 32); }
+static uint *offer_of(uint lane) { return offered[item / 32 * 32 + lane]; }
+static void write_two(uint to, const float *values) { memcpy(in_shared(to, 8), values, 8); }
+static void read_one(float *value, uint from) { memcpy(value, in_shared(from, 4), 4); }
+static void read_four(float *values, uint from) { memcpy(values, in_shared(from, 16), 16); }
+
+static uint pack(float low, float high) {
+  uint pair;
+  store(&pair, 0, TYPE, low), store(&pair, 1, TYPE, high);
+  return pair;
+}
+
+static struct { uint count, commits; struct { uint to, commit; const uchar *from; } each[128]; } copies[MOST_ITEMS];
+
+static void copy_chunk(uint to, const uchar *from, int valid) {
+  if (!REQUIRE(!valid || (in_a_buffer(from, 16) && (ulong)from % 16 == 0))) return;
+  memset(in_shared(to, 16), 0xff, 16);
+  copies[item].each[copies[item].count++] = (__typeof__(*copies->each)){to, copies[item].commits, valid ? from : 0};
+}
+
+static void commit_copies(void) { copies[item].commits++; }
+
+static void AWAIT_COPIES(uint pending) {
+  __typeof__(*copies) *c = &copies[item];
+  for (; c->count && c->each->commit + pending < c->commits; memmove(c->each, c->each + 1, --c->count * sizeof *c->each))
+    memcpy(in_shared(c->each->to, 16), c->each->from ? c->each->from : (const uchar[16]){0}, 16);
+}
+
+static void load_matrices(uint *to, uint row, int transposed) {
+  *offer_of(LANE) = row, sync_warp();
+  for (int i = 0; i < 8; i++) {
+    const int down = LANE / 4, across = LANE % 4 * 2 + i % 2;
+    const ushort *from = in_shared(*offer_of(i / 2 * 8 + (transposed ? across : down)), 16);
+    ((ushort *)to)[i] = from[transposed ? down : across];
+  }
+  sync_warp();
+}
+
+static uint round_to_tf32(uint bits) { return (bits + 0x1000) & ~0x1fffu; }
+
+static void mma(float *sums, const uint *left, const uint *right) {
+  memcpy(offer_of(LANE), left, 16), memcpy(offer_of(LANE) + 4, right, 8), sync_warp();
+  for (int i = 0; i < 4; i++)
+    for (int word = 0; word < 8; word++) {
+      const uint *a = offer_of(LANE / 4 * 4 + word % 4) + word / 4 * 2 + i / 2;
+      const uint *b = offer_of((LANE % 4 * 2 + i % 2) * 4 + word % 4) + 4 + word / 4;
+      for (int j = 0; j < (TYPE == FLOAT32 ? 1 : 2); j++) sums[i] += load(a, j, TYPE) * load(b, j, TYPE);
+    }
+  sync_warp();
+}

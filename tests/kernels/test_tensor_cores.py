@@ -1,0 +1,126 @@
+"""The solvers on mma.sync and wgmma against float64: on a card that has them, and on an emulation."""
+
+import dataclasses
+import inspect
+import math
+import platform
+import random
+
+import emulated
+import numpy as np
+import pytest
+from direct import assert_matches_float64, error_share, random_inputs
+from random_problems import pick, random_conv, random_gemm
+
+from kernelpipe import Conv, Gemm
+from kernelpipe.catalog import find_solver, load_solver
+from kernelpipe.opencl.devices import list_devices, open_queue
+from kernelpipe.solver import Variant
+from kernelpipe.tuning.search import propose
+
+SOLVERS = ["gemm_mma", "conv_mma", "gemm_wgmma", "conv_wgmma"]
+# Between them these reach every kernel, a split sum, and the copy engine's writes.
+FIXED = [
+    *(Gemm(m=72, n=136, k=136, trans_a=a, trans_b=b) for a in (False, True) for b in (False, True)),
+    Gemm(m=3, n=5, k=2051, trans_b=True, alpha=-0.5, beta=2),
+    Gemm(m=264, n=264, k=8, batch=2, trans_b=True),
+    *(
+        Conv(n=2, c=c, h=h, w=h, k=24, r=r, s=r, pad_top=r // 2, pad_left=r // 2, layout=layout, **fused)
+        for c, h, r in [(72, 4, 1), (24, 7, 3), (200, 2, 3)]
+        for layout in ("nchw", "nhwc")
+        for fused in [{"relu": True}, {"bias": True, "residual": True}]
+    ),
+]
+
+
+def draw(op, rng):
+    """A random problem, with some of its sizes aligned."""
+    problem = random_gemm(rng) if op == "gemm" else random_conv(rng)
+    sides = [side for side in ("mnk" if op == "gemm" else "ck") if rng.random() < 0.4]
+    step = 8 * getattr(problem, "groups", 1)
+    problem = problem.replace(**{side: step * -(-getattr(problem, side) // step) for side in sides})
+    if op == "conv":
+        return problem.replace(layout=pick(rng, "nchw", "nhwc"), residual=rng.random() < 0.2)
+    return problem
+
+
+def padded_work(variant, problem):
+    batches, *sizes, steps = problem.extents
+    tiles = [variant.params["TILE_M"], variant.params["TILE_N"]]
+    sizes = sizes[::-1] if getattr(problem, "layout", "") == "nhwc" else sizes
+    outputs = math.prod(-(-size // tile) * tile for size, tile in zip(sizes, tiles, strict=True))
+    return batches * outputs * (steps + 64 * getattr(problem, "r", 1) * getattr(problem, "s", 1))
+
+
+def problems_for(variant, rng, count, most_work):
+    dtype = variant.params["TYPE"].lower()
+    form = {"dtype": dtype, "tf32": dtype == "float32"}
+    drawn = (draw(variant.solver.op, rng).replace(**form) for _ in range(100 * count))
+    found = [p for p in drawn if padded_work(variant, p) < most_work and variant.applies(p)][:count]
+    assert len(found) == count
+    return found + [p for each in FIXED if variant.applies(p := each.replace(**form))]
+
+
+def random_variant(solver, seed):
+    space = {**solver.space, "TYPE": [solver.space["TYPE"][seed % len(solver.space["TYPE"])]]}
+    allowed = propose(space, lambda p: solver.allows(p, solver.device), [], [], [], 1, random.Random(seed))
+    return Variant(solver, allowed[0])
+
+
+def hopper(device, units):
+    return dataclasses.replace(device, kind="gpu", compute_capability=90, compute_units=units)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the emulation is built for x86-64")
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", SOLVERS)
+def test_variant_matches_float64_on_the_emulation(name, seed, device, tmp_path, monkeypatch):
+    # With few units, a work-group takes several tiles.
+    solver = load_solver(
+        find_solver(name), hopper(device, 3), emulated.emulated_include(tmp_path / "include")
+    )
+    variant = random_variant(solver, seed) if seed else Variant(solver, solver.guesses[0])
+    monkeypatch.setattr(inspect.getmodule(solver._split), "JOIN_LATENCY", 0)  # so that short sums are split
+    library, rng = emulated.build(variant, tmp_path), np.random.default_rng(seed)
+    problems = problems_for(variant, rng, 8, 2e7)
+    kernels = {launch.kernel for problem in problems for launch in variant.plan(problem).launches}
+    assert seed or len(kernels) == 6
+    for problem in problems:
+        inputs = random_inputs(problem, rng)
+        share = error_share(problem, inputs, emulated.execute(library, variant, problem, inputs))
+        assert share <= 1, (dict(variant.params), problem.id)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("name", SOLVERS)
+def test_variant_matches_float64_on_a_card(name, seed):
+    solver = load_solver(find_solver(name))
+    cards = [device for device, _ in list_devices() if any(solver.allows(g, device) for g in solver.guesses)]
+    if not cards:
+        pytest.skip("needs an NVIDIA card with these tensor cores")
+    solver.device, queue = cards[0], open_queue(cards[0])
+    if reason := solver.unavailable(queue):
+        pytest.skip(reason)
+    variant = random_variant(solver, seed) if seed else Variant(solver, solver.guesses[0])
+    rng = np.random.default_rng(seed)
+    assert assert_matches_float64(queue, variant, problems_for(variant, rng, 30, 2e8), rng)
+
+
+@pytest.mark.parametrize("name", SOLVERS)
+def test_every_guess_is_a_point_that_only_an_nvidia_card_allows(name, device):
+    solver = load_solver(find_solver(name))
+    for guess in solver.guesses:
+        assert all(guess[key] in values for key, values in solver.space.items())
+        assert solver.allows(guess, hopper(device, 132)) and not solver.allows(guess, device), guess
+
+
+def test_tf32_is_offered_only_to_a_problem_that_asks_for_it(device):
+    solver = load_solver(find_solver("gemm_mma"), hopper(device, 132))
+    variant = Variant(solver, solver.guesses[0] | {"TYPE": "FLOAT32"})
+    problem = Gemm(m=64, n=64, k=64, tf32=True)
+    assert variant.applies(problem) and "tf32" in problem.id
+    assert not variant.applies(problem.replace(tf32=False))
+
+
+def test_probe_says_why_wgmma_is_unavailable_on_another_driver(queue):
+    assert "do not work with this driver" in load_solver(find_solver("gemm_wgmma")).unavailable(queue)
