@@ -1,11 +1,10 @@
 // MIOpen's squash: a sum down the rows of b. A work-group owns LANES packs of columns, or LANES single columns
-// where b is not aligned, over `chunk` rows. Its WAYS work-items in each lane take those rows in turn, and meet
-// in local memory. If there are several chunks, their sums go to scratch and `join` adds them in order.
+// where b is not aligned, over `chunk` rows. Its WAYS work-items in each lane take those rows in turn, with
+// DEPTH loads in flight, and meet in local memory. Several chunks' sums go to scratch, and `join` adds them in order.
 #include "packs.h"
 #include "tensor_op.h"
 
 #define ITEMS (LANES * WAYS)
-#define DEPTH 4  // loads in flight
 #define EACH_COLUMN(i) UNROLL for (int i = 0; i < 8; i++) if (i < span)
 
 INLINE void finish(global void *c, const Walk *p, uint column, float sum, float beta, int type) {

@@ -14,8 +14,18 @@ FEWEST_ROWS, MOST_ROWS = 16, 2048
 
 class TensorOpSquash(TensorOpSolver):
     features = TensorOp.optional
-    space = {"LANES": [8, 16, 32, 64], "WAYS": [8, 16, 32]}
-    guesses = [{"LANES": 16, "WAYS": 32}, {"LANES": 32, "WAYS": 8}, {"LANES": 8, "WAYS": 32}]
+    space = {"LANES": [8, 16, 32, 64], "WAYS": [8, 16, 32, 64], "DEPTH": [4, 8, 16]}
+    guesses = [
+        {"LANES": lanes, "WAYS": ways, "DEPTH": depth}
+        for lanes, ways, depth in [
+            (16, 32, 8),
+            (8, 32, 4),
+            (32, 16, 16),
+            (8, 64, 4),
+            (16, 16, 16),
+            (32, 8, 8),
+        ]
+    ]
 
     def allows(self, params: Params, device: Device) -> bool:
         items = params["LANES"] * params["WAYS"]

@@ -20,7 +20,7 @@ VARIANTS = {
     "cpu": {"CHUNK": 2048},
     "packs": {"GROUP": 128, "DEPTH": 2},
     "strided": {"GROUP": 128, "DEPTH": 4},
-    "squash": {"LANES": 8, "WAYS": 8},
+    "squash": {"LANES": 8, "WAYS": 8, "DEPTH": 4},
 }
 # PoCL is slow to build the solvers for GPUs, so as a rule they run only on Oclgrind.
 ON_THE_CPU = list(VARIANTS) if SLOW else ["plain", "cpu"]
