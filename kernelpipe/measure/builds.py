@@ -123,8 +123,11 @@ def _in_workers(
 
 
 def _resources(log: str) -> dict[str, int]:
-    """Return the most registers and spilled bytes of any kernel, where the log tells them."""
-    patterns = {"registers": r"Used (\d+) registers", "spill_bytes": r"(\d+) bytes spill stores"}
+    """Return the most registers of any kernel, and bytes that did not fit in them, where the log tells."""
+    patterns = {
+        "registers": r"Used (\d+) registers",
+        "spill_bytes": r"(\d+) bytes (?:spill stores|stack frame)",
+    }
     return {
         name: max(map(int, found))
         for name, pattern in patterns.items()

@@ -12,6 +12,7 @@ import itertools
 import operator
 import re
 import threading
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -53,8 +54,8 @@ def unavailable(device: Any) -> str | None:
     try:
         queue = cl.CommandQueue(cl.Context([device]))
         source = Path(__file__).with_name("hopper_probe.cl").read_text(encoding="utf-8")
-        ptx = retarget(bytes(cl.Program(queue.context, source).build().binaries[0]))
-        probe = cl.Kernel(cl.Program(queue.context, [device], [ptx]).build(), "probe")
+        ptx = retarget(bytes(_build(queue.context, source).binaries[0]))
+        probe = cl.Kernel(_build(queue.context, [device], [ptx]), "probe")
         box, got = np.random.default_rng(0).integers(-3, 4, (64, 64)), np.zeros((4, 8, 4, 2, 2), np.float32)
         maps = _Maps(queue.context, device)
         given, sums = maps.upload(box.astype(np.float16)), maps.upload(got)
@@ -67,6 +68,13 @@ def unavailable(device: Any) -> str | None:
     return None
 
 
+def _build(*program: Any) -> Any:
+    import pyopencl as cl
+
+    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        return cl.Program(*program).build()
+
+
 class _Maps:
     """The tensor maps of one context. Addresses are read on a queue apart, so no caller's work is awaited."""
 
@@ -74,7 +82,7 @@ class _Maps:
         import pyopencl as cl
 
         self._cl, self._queue, self._lock = cl, cl.CommandQueue(context, device), threading.Lock()
-        self._address = cl.Kernel(cl.Program(context, _ADDRESS).build(), "address")
+        self._address = cl.Kernel(_build(context, _ADDRESS), "address")
         self._cell = self.upload(np.zeros(1, np.uint64))
         self._encode = functools.lru_cache(maxsize=4096)(self._encoded)
         self._cuda, self._context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()

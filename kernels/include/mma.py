@@ -19,7 +19,8 @@ from .tensor_cores import (
 
 NAMES = ("TILE_M", "TILE_N", "DEPTH", "WARP_M", "WARP_N", "SLICES", "STAGES", "SPLITS")
 TYPES = ("FLOAT16", "BFLOAT16", "FLOAT32")  # the last multiplies in TF32
-BYTES_MULTIPLIED_PER_CYCLE = 2000  # a tile's rows × columns × DEPTH
+BYTES_MULTIPLIED_PER_CYCLE = 1400  # a tile's rows × columns × DEPTH
+BYTES_COPIED_PER_CYCLE = 30
 
 
 class MmaSolver(TensorCoreSolver):
@@ -58,7 +59,8 @@ class MmaSolver(TensorCoreSolver):
         tile_m, tile_n, depth = (params[name] for name in NAMES[:3])
         lines = min(tile_m, product.rows) + min(tile_n, product.columns)
         stages = ceil_div(product.taps * product.length, _steps(params))
-        return Pace(stages, lines * depth, tile_m * tile_n * depth / BYTES_MULTIPLIED_PER_CYCLE)
+        cycles = depth * max(tile_m * tile_n / BYTES_MULTIPLIED_PER_CYCLE, lines / BYTES_COPIED_PER_CYCLE)
+        return Pace(stages, lines * depth, cycles)
 
     def multiply(
         self, params: Params, problem: Any, tiles: int, splits: int, args: tuple[Any, ...]

@@ -98,10 +98,8 @@ INLINE void multiply_stage(float *sums, int left_kind, int right_kind, uint stag
 // Leaves the total with the first slice.
 INLINE void add_slices(float *sums, uint memory, uint slice) {
   const uint mine = memory + get_local_id(0) % (32 * TEAM) * 16;
-  if (slice > 0) {
-    UNROLL for (int i = 0; i < SUMS; i += 2)
-      write_two(mine + ((slice - 1) * SUMS + i / 4 * 4) * TEAM * 128 + i % 4 * 4, sums + i);
-  }
+  UNROLL for (int i = 0; i < SUMS; i += 2)
+    write_two_if(slice > 0, mine + ((slice - 1) * SUMS + i / 4 * 4) * TEAM * 128 + i % 4 * 4, sums + i);
   barrier(CLK_LOCAL_MEM_FENCE);
   for (int other = 0; other < SLICES - 1 && slice == 0; other++) {
     UNROLL for (int i = 0; i < SUMS; i += 4) {

@@ -97,12 +97,10 @@ INLINE void drain(Output o, Product p, Tile t, const float *sums, uint staging, 
     const uint row = top + piece / across * row_step, column = left + piece % across * 32;
     if (row >= p.rows || column >= p.columns) continue;
     sync_warp();
-    // Registers have no computed index.
-    UNROLL for (int each = 0; each < DRAIN_BLOCKS * DRAIN_COLUMNS / 32; each++)
-      if (each == piece) {
-        UNROLL for (int i = 0; i < 8; i++)
-          write_two(staged(staging, lane / 4 + i % 2 * 8, i / 2 * 8 + lane % 4 * 2), sums + 16 * each + 2 * i);
-      }
+    // If a branch picks the piece, the driver's compiler moves all the sums to memory. If this loop is
+    // unrolled, they spill.
+    UNROLL for (int i = 0; i < DRAIN_BLOCKS * DRAIN_COLUMNS / 4; i++)
+      write_two_if(i / 8 == piece, staged(staging, lane / 4 + i % 2 * 8, i % 8 / 2 * 8 + lane % 4 * 2), sums + 2 * i);
     sync_warp();
     if (o.layout.vectors || p.splits > 1) drain_piece(o, p, t, staging, row, column, 4);
     else drain_piece(o, p, t, staging, row, column, 1);

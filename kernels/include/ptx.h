@@ -21,8 +21,9 @@ INLINE uint warp_index(void) {
 
 INLINE void sync_warp(void) { asm volatile("bar.warp.sync -1;" ::: "memory"); }
 
-INLINE void write_two(uint to, const float *values) {
-  asm volatile("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(to), "f"(values[0]), "f"(values[1]) : "memory");
+INLINE void write_two_if(int wanted, uint to, const float *values) {
+  asm volatile("{.reg .pred p; setp.ne.s32 p, %0, 0; @p st.shared.v2.f32 [%1], {%2, %3};}"
+               ::"r"(wanted), "r"(to), "f"(values[0]), "f"(values[1]) : "memory");
 }
 
 INLINE void read_one(float *value, uint from) {

@@ -19,8 +19,8 @@ LARGEST_INDEX = 2**31 - 2**16
 
 # What the choice of splits assumes, in clock cycles of one compute unit.
 TILE_LATENCY = 2000
-JOIN_LATENCY = 8000  # one more kernel
-BYTES_PER_CYCLE = 36  # from the L2 cache, with other units idle
+JOIN_LATENCY = 10_500  # one more kernel
+BYTES_PER_CYCLE = 60  # from the L2 cache, with other units idle
 SHARED_BYTES_PER_CYCLE = 20  # with all of them reading
 MOST_PARTIALS = 1 << 26
 
@@ -30,7 +30,7 @@ class Pace(NamedTuple):
 
     stages: int
     stage_bytes: int  # that come from memory
-    stage_cycles: float  # of the multiplies
+    stage_cycles: float  # of the compute unit's own work
 
 
 def points(names: Sequence[str], types: Sequence[str], *rows: Sequence[int]) -> list[dict[str, Any]]:

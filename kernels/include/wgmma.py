@@ -15,7 +15,7 @@ NAMES = ("TILE_M", "TILE_N", "STAGES", "SLOTS", "BAND", "SPLITS")
 TYPES = ("FLOAT16", "BFLOAT16")
 STEPS, LINE_BYTES = 64, 128  # of a stage
 FMAS_PER_CYCLE = 2048
-LEAST_STAGE_CYCLES = 150
+LEAST_STAGE_CYCLES = 260
 RESERVED_BYTES = 1024  # of shared memory, by the card for each work-group
 
 

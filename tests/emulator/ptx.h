@@ -16,7 +16,7 @@ static void *in_shared(uint at, uint bytes) {
 static uint warp_index(void) { return item / 32; }
 static void sync_warp(void) { meet(&warps[item / 32], 32); }
 static uint *offer_of(uint lane) { return offered[item / 32 * 32 + lane]; }
-static void write_two(uint to, const float *values) { memcpy(in_shared(to, 8), values, 8); }
+static void write_two_if(int wanted, uint to, const float *values) { wanted && memcpy(in_shared(to, 8), values, 8); }
 static void read_one(float *value, uint from) { memcpy(value, in_shared(from, 4), 4); }
 static void read_four(float *values, uint from) { memcpy(values, in_shared(from, 16), 16); }
 
