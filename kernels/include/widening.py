@@ -22,17 +22,17 @@ def widening(solver: _Solver) -> _Solver:
         layouts = ("nchw", "nhwc")
 
         def applies(self, params: Params, problem: Any) -> bool:
-            return self._inner.applies(params, _widened(problem))
+            return super().applies(params, _widened(problem))
 
         def constants(self, params: Params, problem: Any) -> Any:
-            return self._inner.constants(params, _widened(problem))
+            return super().constants(params, _widened(problem))
 
         def scratch(self, params: Params, problem: Any) -> dict[str, int]:
             copies = {f"wide_{name}": 4 * problem.tensors()[name].size for name in _copied(problem)}
-            return {**self._inner.scratch(params, _widened(problem)), **copies}
+            return {**super().scratch(params, _widened(problem)), **copies}
 
         def launches(self, params: Params, problem: Any) -> list[Launch]:
-            launches, names = list(self._inner.launches(params, _widened(problem))), _copied(problem)
+            launches, names = list(super().launches(params, _widened(problem))), _copied(problem)
             if not names:
                 return launches
             wide = {name: f"wide_{name}" for name in names}
@@ -45,12 +45,6 @@ def widening(solver: _Solver) -> _Solver:
                 _copy(problem, problem.output, False),
             ]
             return sorted(launches, key=lambda launch: not launch.prepare)
-
-        @functools.cached_property
-        def _inner(self) -> Solver:
-            inner = solver()
-            vars(inner).update(vars(self))
-            return inner
 
     Widening.__module__, Widening.__name__ = solver.__module__, solver.__name__
     return cast(_Solver, Widening)
