@@ -56,8 +56,22 @@ class Timing(Section):
     cache: Literal["warm", "cold"] = "warm"
 
 
+class DigestEntry(Section):
+    """A Boda wisdom file, and the `gen_data` that made its digests."""
+
+    file: str
+    mode: int = 5
+    vi: Annotated[float, Field(allow_inf_nan=False)] = 0.0
+
+
 class Verify(Section):
     tolerance: Positive = 1.0
+    digests: list[str | DigestEntry] = []
+
+    @field_validator("digests", mode="before")
+    @classmethod
+    def _take_one_for_a_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str | dict) else given or []
 
 
 class Select(Section):

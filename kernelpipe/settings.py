@@ -8,13 +8,16 @@ from typing import Any
 
 from kernelpipe.baselines import baseline_names, load_baseline
 from kernelpipe.catalog import builtin_solvers, find_solver, load_solver
-from kernelpipe.config import Config, SolverEntry
+from kernelpipe.config import Config, DigestEntry, SolverEntry
 from kernelpipe.config_file import ConfigFiles
 from kernelpipe.errors import InputError, suggest
 from kernelpipe.files import KERNELS, PACKAGE, digest, files_below, hash_files, relative
+from kernelpipe.formats import wisdom
+from kernelpipe.formats.common import File
+from kernelpipe.formats.digest import GenData, digest_for
 from kernelpipe.solver import Solver
 from kernelpipe.source import literal, template_hash
-from kernelpipe.workloads import ops_rows, read_workload, unsupported_rows
+from kernelpipe.workloads import find_file, ops_rows, read_workload, unsupported_rows
 
 _IMPORT = re.compile(r"^\s*from (kernelpipe[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
@@ -26,16 +29,19 @@ def stage_settings(config: Config, files: ConfigFiles) -> dict[str, dict[str, An
     baselines, values = _baselines(config, files), config.model_dump()
     unordered = {key: sorted(values[key], key=_canonical) for key in values if isinstance(values[key], list)}
     fallbacks = hash_files(*sorted(KERNELS.glob("*_plain")), KERNELS / "include")
+    workload, tolerance = _workload(config, files), {"tolerance": config.verify.tolerance}
+    known = _digests(config, files, {row["problem"] for row in workload["problems"]})
     settings = {
         "devices": {"devices": unordered["devices"]},
-        "ops": _workload(config, files),
+        "ops": workload,
         "ceilings": {},
         "codegen": {"search": values["search"], "solvers": solvers, "baselines": baselines},
         "compile": {"timeout_s": config.timing.build_timeout_s},
         "run": {"timing": values["timing"], "baselines": baselines and hash_files(PACKAGE / "baselines")},
-        "verify": values["verify"],
+        "digests": {"known": known},
+        "verify": tolerance | {"digests": bool(known)},
         "qualify": {
-            **values["verify"],
+            **tolerance,
             **values["dispatch"],
             **{"timing": values["timing"], "seed": config.search.seed, "fallbacks": fallbacks},
         },
@@ -60,6 +66,23 @@ def _workload(config: Config, files: ConfigFiles) -> dict[str, Any]:
             f"{files.place('workloads')}: none of the {len(unsupported)} ops is supported:{reasons}"
         )
     return {"problems": problems, "unsupported": unsupported}
+
+
+def _digests(config: Config, files: ConfigFiles, problems: set[str]) -> list[dict[str, Any]]:
+    known = []
+    for index, given in enumerate(config.verify.digests):
+        entry = DigestEntry(file=given) if isinstance(given, str) else given
+        with files.at("verify", "digests", index):
+            data = GenData(entry.mode, entry.vi)
+            if not (path := find_file(entry.file, [path.parent for path in files.paths])):
+                raise InputError(f"there is no file '{entry.file}'. Name a wisdom file of Boda's.")
+            stored = wisdom.load(File(path)).digests
+            found = {p.id: each for p in stored if p.id in problems and (each := digest_for(p, stored))}
+            if not found:
+                raise InputError(f"{path} has no digest of a problem in the workload. Add it to 'workloads'.")
+        source = {"file": path.name, "mode": data.mode, "vi": data.start}
+        known += [source | {"problem": name, "digest": each.hex()} for name, each in found.items()]
+    return sorted(known, key=_canonical)
 
 
 def _solvers(config: Config, files: ConfigFiles) -> list[dict[str, Any]]:

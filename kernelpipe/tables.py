@@ -70,6 +70,8 @@ SCHEMAS = {
         sketch=pa.list_(pa.float32()),  # the extreme errors of each stretch of the output
         keys=pa.list_(_TEXT),  # the row's entries in the store
     ),
+    # `error` is the worst of a known-good digest's samples, as a share of its bound.
+    "digests": _schema(problem=_TEXT, variant=_TEXT, file=_TEXT, error=_REAL),
     "verdicts": _schema(problem=_TEXT, variant=_TEXT, verdict=_TEXT, reason=_TEXT, flag=_TEXT),
     # `shapes` counts the edge shapes checked. An op's fallback has a row even if it is no finalist.
     "qualification": _schema(

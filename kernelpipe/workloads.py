@@ -124,10 +124,10 @@ def _checked_inputs(inputs: Any) -> Shapes:
 def _entries(source: str, batch: int | None, inputs: Shapes, folders: Sequence[Path]) -> Entries:
     name = source.lower().replace("-", "").replace("_", "")
     for known, layers in BUILT_IN.items():
-        if source == known or (name == known.replace("_", "") and not _find(source, folders)):
+        if source == known or (name == known.replace("_", "") and not find_file(source, folders)):
             _refuse_inputs(inputs, known)
             return [item._replace(name=f"{known}:{item.name}") for item in layers(batch or 1)]
-    path = _find(source, folders)
+    path = find_file(source, folders)
     if path is None:
         places = " or ".join(dict.fromkeys(str(folder.resolve()) for folder in (Path(), *folders)))
         where = "" if Path(source).is_absolute() else f" in {places}"
@@ -147,7 +147,7 @@ def _is_path(source: str) -> bool:
     return ("." in source or "/" in source) and os.path.isdir(Path(source).parent)  # noqa: PTH112
 
 
-def _find(source: str, folders: Iterable[Path]) -> Path | None:
+def find_file(source: str, folders: Iterable[Path]) -> Path | None:
     # Unlike pathlib's, these functions do not raise on a name that is too long or has a null.
     path = Path(os.path.expanduser(source))  # noqa: PTH111
     found = (folder / path for folder in (Path(), *folders))

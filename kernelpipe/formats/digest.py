@@ -3,7 +3,7 @@
 import io
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,12 +11,14 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.ops import Problem
+from kernelpipe.ops.problem import FLOAT32_MAX
 
 # By op: Boda's name for the output, its axes, and the C++ hash of that name, which seeds the positions.
 OUTPUTS = {
     "gemm": ("c", ("M", "N"), 0x981811BA2479FC8D),
     "conv": ("out", ("img", "chan", "y", "x"), 0x0688F4691F5F908D),
 }
+_MODES = (0, 2, 3, 4, 5, 6)
 _MAGIC = 0xDADA0101
 _STRIDES = (1, 2, 3, 5, 7, 11, 13, 17, 19, 23, 29)
 _LONG_SUM = 1000  # Boda widens the tolerance of a sum with more terms than this
@@ -110,6 +112,30 @@ def digest_of(problem: Problem, output: np.ndarray) -> tuple[str, Digest]:
     """Return Boda's name for a problem's output, and its digest."""
     name, axes, seed = OUTPUTS[problem.op]
     return name, Digest.of(output.reshape(-1, *output.shape[1 - len(axes) :]), axes, seed)
+
+
+def digest_for(problem: Problem, known: Mapping[Problem, Mapping[str, Digest]]) -> Digest | None:
+    """Return the digest of a problem's output, refusing one of another shape."""
+    if problem.op not in OUTPUTS or not (digest := known.get(problem, {}).get(OUTPUTS[problem.op][0])):
+        return None
+    shape = problem.tensors()[problem.output].shape[-len(OUTPUTS[problem.op][1]) :]
+    if digest.shape != shape:
+        raise InputError(f"the digest of {problem.id} has the shape {digest.shape}, not {shape}. Remove it.")
+    return digest
+
+
+@dataclass(frozen=True)
+class GenData:
+    """The settings of Boda's gen_data. `start` is its `vi`, and mode 0 gives zeros."""
+
+    mode: int = 0
+    start: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not (self.mode in _MODES or (self.mode >= 100 and self.mode // 100 in _MODES)):
+            raise InputError(f"mode is {self.mode}, but must be 0, from 2 to 6, or from 200 to 699.")
+        if abs(self.start) > FLOAT32_MAX:
+            raise InputError(f"vi is {self.start:g}, which no float holds. Make it smaller.")
 
 
 def generate(problem: Problem, mode: int, start: float = 0.0) -> dict[str, np.ndarray]:

@@ -4,11 +4,10 @@ docs/boda.md derives the bounds. Every comparison returns shares of its bound, s
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from kernelpipe.formats.digest import Digest, generate, positions
+from kernelpipe.formats.digest import Digest, GenData, generate, positions
 from kernelpipe.ops import Problem
 from kernelpipe.ops.dtypes import DTYPES, numpy_type
 
@@ -19,11 +18,6 @@ DRIFT = 2
 RUNNING = 5
 
 
-class GenData(NamedTuple):
-    mode: int = 0  # zeros
-    start: float = 0.0
-
-
 class Expected:
     """A problem's generated inputs, its float64 output, and the bound on each element's error."""
 
@@ -31,7 +25,7 @@ class Expected:
         tensors, self.random = problem.tensors(), data.mode == RANDOM
         self.inputs = {
             name: array.astype(numpy_type(tensors[name].dtype))
-            for name, array in generate(problem, *data).items()
+            for name, array in generate(problem, data.mode, data.start).items()
             if tensors[name].role == "in"
         }
         exact, magnitude = problem.reference({n: a.astype(np.float64) for n, a in self.inputs.items()})

@@ -9,13 +9,13 @@ import numpy as np
 from kernelpipe.failure import Failure
 from kernelpipe.files import write_atomically
 from kernelpipe.formats import wisdom
-from kernelpipe.formats.digest import Digest, digest_of
+from kernelpipe.formats.digest import Digest, digest_for, digest_of
 from kernelpipe.formats.timings import Timing
 from kernelpipe.opencl.probe import choose_devices
 from kernelpipe.ops import Problem
 from kernelpipe.ops_prof.bounds import Expected, mrd
 from kernelpipe.ops_prof.pinned import pinned_config, run_pipeline
-from kernelpipe.ops_prof.replay import Replayer, digest_for
+from kernelpipe.ops_prof.replay import Replayer
 from kernelpipe.ops_prof.request import Request
 from kernelpipe.ops_prof.tunes import Choice, choose
 from kernelpipe.solver import Variant

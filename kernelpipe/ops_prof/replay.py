@@ -1,18 +1,14 @@
-"""Boda's inputs through the variants that the pipeline built, and the check of known-good digests."""
+"""Boda's inputs through the variants that the pipeline built."""
 
 from typing import Self
 
 import numpy as np
 
 from kernelpipe.errors import InputError
-from kernelpipe.failure import Failure
-from kernelpipe.formats.digest import OUTPUTS, Digest
-from kernelpipe.formats.wisdom import Digests
 from kernelpipe.measure.lock import timing_lock
 from kernelpipe.opencl.replay import replay
 from kernelpipe.opencl.worker import Worker, start_worker
 from kernelpipe.ops.problem import Arrays, Problem
-from kernelpipe.ops_prof.bounds import Expected, GenData
 from kernelpipe.solver import Variant
 from kernelpipe.stages.job import Job
 
@@ -49,35 +45,3 @@ class Replayer:
         arguments = job.device, entry[1], variant.options, variant.plan(problem), problem, inputs
         with timing_lock(job.device):
             return self._worker.call("replay", *arguments, timeout=self._timeout)
-
-
-def digest_for(problem: Problem, known: Digests) -> Digest | None:
-    """Return the digest of a problem's output, refusing one of another shape."""
-    if problem.op not in OUTPUTS or not (digest := known.get(problem, {}).get(OUTPUTS[problem.op][0])):
-        return None
-    shape = problem.tensors()[problem.output].shape[-len(OUTPUTS[problem.op][1]) :]
-    if digest.shape != shape:
-        raise InputError(f"the digest of {problem.id} has the shape {digest.shape}, not {shape}. Remove it.")
-    return digest
-
-
-def check_digests(job: Job, known: Digests, data: GenData) -> dict[tuple[str, str], float]:
-    """Compare each verified finalist with the digests of the job's problems.
-
-    Returns shares of the bound, by problem and variant. Above 1 is a mismatch. A failed run is infinite.
-    """
-    passed = {(row["problem"], row["variant"]) for row in job.table("verdicts") if row["verdict"] == "pass"}
-    finalists, shares = [row for row in job.table("variants") if row["finalist"]], {}
-    with Replayer(job) as replayer:
-        for problem in job.problems.values():
-            if not (digest := digest_for(problem, known)):
-                continue
-            expected = Expected(problem, data)
-            for row in finalists:
-                if (pair := (problem.id, row["variant"])) in passed:
-                    try:
-                        output = replayer.output(job.variant(row), problem, expected.inputs)
-                        shares[pair] = expected.digest_share(output, digest, row["error_factor"])
-                    except Failure:
-                        shares[pair] = np.inf
-    return shares

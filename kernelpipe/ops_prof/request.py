@@ -9,14 +9,11 @@ from typing import Any
 from kernelpipe.errors import InputError, suggest
 from kernelpipe.formats import boda, nested, wisdom
 from kernelpipe.formats.common import File, Unsupported, excerpt, number, whole
+from kernelpipe.formats.digest import GenData, digest_for
 from kernelpipe.ops import Problem
-from kernelpipe.ops.problem import FLOAT32_MAX
-from kernelpipe.ops_prof.bounds import GenData
-from kernelpipe.ops_prof.replay import digest_for
 from kernelpipe.ops_prof.tunes import read_tunes
 
 _VARIABLES = ("boda_test_dir", "boda_output_dir")
-_MODES = (0, 2, 3, 4, 5, 6)
 _GEN_DATA = "(str_vals=(type=gen_data),nda_vals=(vi=(tn=float,v=0.0),mode=(tn=uint32_t,v=5)))"
 
 
@@ -104,10 +101,6 @@ def _gen_data(text: str) -> GenData:
         raise InputError(f"it must have the form {_GEN_DATA}.") from None
     if texts:
         raise InputError(f"{excerpt(min(texts))} is neither vi nor mode. Write it as {_GEN_DATA}.")
-    if not (mode in _MODES or (mode >= 100 and mode // 100 in _MODES)):
-        raise InputError(f"mode is {mode}, but must be 0, from 2 to 6, or from 200 to 699.")
-    if abs(start) > FLOAT32_MAX:
-        raise InputError(f"vi is {start:g}, which no float holds. Make it smaller.")
     return GenData(mode, start)
 
 

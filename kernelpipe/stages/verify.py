@@ -1,21 +1,26 @@
 """Judge each run's evidence. This launches nothing."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 
 from kernelpipe.stages.job import Job
 from kernelpipe.tables import SCHEMAS, write_table
-from kernelpipe.tuning.verdicts import flag, judge_problem
+from kernelpipe.tuning.verdicts import flag, judge_digest, judge_problem
 
 
 def main(job: Job) -> None:
     saving = {row["variant"]: row["saving"] for row in job.table("variants")}
     ceiling = job.table("ceilings")[0]["flops_per_second"]
     evidence = job.table("runs", [name for name in SCHEMAS["runs"].names if name not in ("samples", "keys")])
+    digests = defaultdict(list)
+    for row in job.table("digests") if job.settings["digests"] else ():
+        digests[row["problem"], row["variant"]].append(row)
     rows = []
     for name, group in itertools.groupby(evidence, key=lambda run: run["problem"]):
         runs, problem = list(group), job.problems[name]
         for run, (verdict, reason) in zip(runs, judge_problem(runs, job.settings["tolerance"]), strict=True):
+            for digest in digests[name, run["variant"]]:
+                verdict, reason = judge_digest(verdict, reason, digest, job.settings["tolerance"])
             # The ceiling is that of float32 arithmetic, which matrix units pass on narrower types.
             plain = problem.dtype == "float32" and not getattr(problem, "tf32", False)
             flops = problem.flops / saving[run["variant"]] if plain else 0

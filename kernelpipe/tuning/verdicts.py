@@ -46,6 +46,18 @@ def judge(run: Run, tolerance: float) -> tuple[str, str]:
     return "pass", f"every element matches {source}"
 
 
+def judge_digest(verdict: str, reason: str, digest: Run, tolerance: float) -> tuple[str, str]:
+    """Return a verdict and its reason, given also the comparison with a known-good digest."""
+    if verdict != "pass":
+        return verdict, reason
+    if digest["error"] <= tolerance:
+        return verdict, f"{reason}, and the digest in {digest['file']}"
+    return "fail", (
+        f"it differs from the digest in {digest['file']}: {digest['error']:.3g} times the bound. It matches "
+        "float64 on random inputs, so check the file and its mode."
+    )
+
+
 def judge_problem(runs: Sequence[Run], tolerance: float) -> list[tuple[str, str]]:
     """Judge all runs of one problem, and say for each wrong output who agrees with whom."""
     judged = [judge(run, tolerance) for run in runs]

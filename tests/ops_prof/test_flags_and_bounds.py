@@ -5,8 +5,8 @@ import pytest
 
 from kernelpipe import Conv, Gemm
 from kernelpipe.errors import InputError
-from kernelpipe.formats.digest import digest_of
-from kernelpipe.ops_prof.bounds import Expected, GenData
+from kernelpipe.formats.digest import GenData, digest_of
+from kernelpipe.ops_prof.bounds import Expected
 from kernelpipe.ops_prof.request import read_request
 from kernelpipe.ops_prof.tunes import choose, read_tunes
 

@@ -1,10 +1,9 @@
-"""`kernelpipe ops-prof` as a user runs it, and the check of digests on its results."""
+"""`kernelpipe ops-prof` as a user runs it."""
 
 import dataclasses
 import os
 import shutil
 import subprocess
-import sys
 
 import pytest
 from project import KERNELPIPE, ROOT
@@ -13,9 +12,6 @@ from kernelpipe import Gemm
 from kernelpipe.formats import wisdom
 from kernelpipe.formats.common import File
 from kernelpipe.formats.digest import digest_of, generate
-from kernelpipe.ops_prof.bounds import GenData
-from kernelpipe.ops_prof.replay import check_digests
-from kernelpipe.stages.job import Job
 
 slow = pytest.mark.skipif(not os.environ.get("KERNELPIPE_SLOW_TESTS"), reason="set KERNELPIPE_SLOW_TESTS=1")
 GEN_DATA = "--gen-data=(str_vals=(type=gen_data),nda_vals=(vi=(tn=float,v=0.0),mode=(tn=uint32_t,v={})))"
@@ -47,7 +43,7 @@ def test_posted_command_gets_an_error_that_points_at_the_missing_sign(tmp_path):
     assert text[: pointer.index("^")].endswith("ocl4-16-4lm0")
 
 
-def test_changed_digest_fails_its_own_op_and_written_wisdom_reads_back(tmp_path, device):
+def test_changed_digest_fails_its_own_op_and_written_wisdom_reads_back(tmp_path):
     right, changed = Gemm(m=24, n=40, k=56, trans_a=True), Gemm(m=33, n=9, k=20, trans_a=True)
     known = {}
     for problem, scale in (changed, 1.001), (right, 1):
@@ -71,14 +67,6 @@ def test_changed_digest_fails_its_own_op_and_written_wisdom_reads_back(tmp_path,
     assert {t.problem: t.status for t in written.timings} == {right: "ok", changed: "other_error"}
     assert written.digests[changed] == {}
     assert written.digests[right]["c"].values == pytest.approx(known[right]["c"].values, abs=0.01)
-
-    results = tmp_path / "ops-prof-results"
-    job = Job("digests", results, results / "store", sys.stderr, device.slug)
-    shares = check_digests(job, known, GenData(5))
-    assert {problem: share <= 1 for (problem, _), share in shares.items()} == {
-        right.id: True,
-        changed.id: False,
-    }
 
 
 @slow

@@ -2,6 +2,7 @@ rule verify:
     input:
         f"{DEVICE}/runs.parquet",
         f"{DEVICE}/ceilings.parquet",
+        [f"{DEVICE}/digests.parquet"] if PIPELINE.config.verify.digests else [],
         PIPELINE.settings("verify"),
     output:
         f"{DEVICE}/verdicts.parquet",

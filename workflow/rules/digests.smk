@@ -1,0 +1,10 @@
+rule digests:
+    input:
+        f"{DEVICE}/runs.parquet",
+        PIPELINE.settings("digests"),
+    output:
+        f"{DEVICE}/digests.parquet",
+    log:
+        f"{RESULTS}/logs/{{device}}/digests.log",
+    shell:
+        "{STAGE} --log={log:q} digests {wildcards.device}"
