@@ -35,6 +35,7 @@ def run(folder: Path, kind: str, name: str, repeats: int) -> Results:
         "devices": [kind],
         "workloads": [{"op": "gemm", "m": side, "n": side, "k": side} for side in sides],
         "solvers": ["./repeating"],
+        "baselines": ["cublas" if kind == "gpu" else "openblas"],
         "search": {"budget": 3, "rounds": 1},
         "dispatch": {"shapes": 0},
     }

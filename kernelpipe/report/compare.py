@@ -1,7 +1,7 @@
 """Whether each problem's best time changed between two results folders. docs/compare.md gives the rule."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from statistics import NormalDist
 
@@ -20,6 +20,7 @@ FEWEST_PAIRS = 8  # fewer say too little about the noise
 MOST_PAIRS = 1000
 WIDEST_MARGIN = math.log(1.9)  # no noise excuses a clean doubling
 SHARED_MARGIN = math.log(1.5)  # the most that is asked of a change to the whole workload
+STORED = 1e-4  # times this close come from the store, and are no repeats
 STEADY = 0.05  # a quiet device's samples lie this close, from the fastest to the third quartile
 # The first quartile of the distance between two normal values, in standard deviations.
 QUARTILE_DISTANCE = math.sqrt(2) * NormalDist().inv_cdf(5 / 8)
@@ -73,14 +74,19 @@ def _compare_device(old: DeviceResults, new: DeviceResults, min_effect: float) -
     shared = [problem for problem in new.best if problem in old.best]
     seconds = np.array([[device.best[problem]["seconds"] for problem in shared] for device in (old, new)])
     spans = np.array([_spans(device, shared) for device in (old, new)])
-    least, drift, noise = math.log1p(min_effect), _baseline_drift(old, new), _noise_margin(old, new)
+    least, paces, noise = math.log1p(min_effect), _baseline_changes(old, new), _noise_margin(old, new, {})
+    drift = machine = float(np.median(list(paces.values()))) if paces else 0.0
+    pace = np.zeros(len(shared))
+    if noise and _same_baselines(old, new) and (paired := _noise_margin(old, new, paces) or noise) < noise:
+        pace, drift, noise = np.array([paces.get(problem, drift) for problem in shared]), 0.0, paired
+        pace[abs(np.log(seconds[1] / seconds[0])) <= STORED] = 0
     if noise is None:
         steady = (np.diff(spans) < STEADY).all()
         noise = WIDEST_MARGIN if new.row["kind"] == "cpu" and not steady else 0
     margin = max(least, min(noise, WIDEST_MARGIN))
-    change = np.log(seconds[1] / seconds[0])
-    slower = _stands_out(change, spans[1, :, 0] - spans[0, :, 1], drift, least, margin)
-    faster = _stands_out(-change, spans[0, :, 0] - spans[1, :, 1], -drift, least, margin)
+    change = np.log(seconds[1] / seconds[0]) - pace
+    slower = _stands_out(change, spans[1, :, 0] - spans[0, :, 1] - pace, drift, least, margin)
+    faster = _stands_out(-change, spans[0, :, 0] - spans[1, :, 1] + pace, -drift, least, margin)
     verdicts = np.select([abs(change) <= least, slower, faster], ["same", "slower", "faster"], "ambiguous")
     changes = [
         Change(problem, new.ops[problem]["name"], verdict, *pair)
@@ -88,10 +94,11 @@ def _compare_device(old: DeviceResults, new: DeviceResults, min_effect: float) -
     ]
     changes += [_presence(p, old, new) for p in old.ops | new.ops if p not in old.best or p not in new.best]
     warnings = _differences(old, new)
-    if abs(drift) > least:
-        warnings.append(
-            f"The baselines take {text.times(math.exp(drift))} their old time, so the machine itself changed."
-        )
+    if abs(machine) > least:
+        ratio = text.times(math.exp(machine))
+        warnings.append(f"The baselines take {ratio} their old time, so the machine itself changed.")
+    if (abs(pace) > least).any():
+        warnings.append("Each verdict is of the time as a share of the baseline's, which was steadier.")
     if noise >= WIDEST_MARGIN:
         warnings.append("The device was noisy, so even a large change may be ambiguous. Time on an idle one.")
     if not shared:
@@ -122,21 +129,20 @@ def _stands_out(change: np.ndarray, gap: np.ndarray, drift: float, least: float,
     return (gap > margin) | (together & (change > shared) & (gap > 0))
 
 
-def _noise_margin(old: DeviceResults, new: DeviceResults) -> float | None:
+def _noise_margin(old: DeviceResults, new: DeviceResults, paces: dict[str, float]) -> float | None:
     """Return the change that noise between the runs can explain, if they share enough to tell.
 
     Samples within a run share the machine's state, so they understate it. But every variant that both runs
-    timed on a problem is a repeat across them.
+    timed on a problem is a repeat across them. `paces` are changes to take off, by problem.
     """
     changes = [
-        math.log(run["seconds"] / before["seconds"])
+        (math.log(run["seconds"] / before["seconds"]), paces.get(problem, 0))
         for problem, runs in new.usable.items()
         for variant, run in runs.items()
         if (before := old.usable.get(problem, {}).get(variant)) and run["final"] == before["final"]
-        if run["final"] or new.imported
+        if (run["final"] or new.imported) and not new.variants[variant]["baseline"]
     ]
-    # Equal times come from the store, and are no repeats.
-    repeats = np.array([change for change in changes if abs(change) > 1e-4])
+    repeats = np.array([change - pace for change, pace in changes if abs(change) > STORED])
     if len(repeats) < FEWEST_PAIRS:
         return None
     repeats = repeats[:: -(-len(repeats) // MOST_PAIRS)]
@@ -145,15 +151,20 @@ def _noise_margin(old: DeviceResults, new: DeviceResults) -> float | None:
     return SIGMAS * float(np.quantile(distances, 0.25)) / QUARTILE_DISTANCE
 
 
-def _baseline_drift(old: DeviceResults, new: DeviceResults) -> float:
-    """Return the baselines' change. Their code is not ours, so it shows the machine's."""
-    changes = [
-        math.log(run["seconds"] / before["seconds"])
-        for name, runs in new.baselines.items()
-        for problem, run in runs.items()
-        if (before := old.baselines.get(name, {}).get(problem))
-    ]
-    return float(np.median(changes)) if changes else 0.0
+def _baseline_changes(old: DeviceResults, new: DeviceResults) -> dict[str, float]:
+    """Return the baselines' change on each problem. Their code is not ours, so it shows the machine's."""
+    changes = defaultdict(list)
+    for name, runs in new.baselines.items():
+        for problem, run in runs.items():
+            if before := old.baselines.get(name, {}).get(problem):
+                changes[problem].append(math.log(run["seconds"] / before["seconds"]))
+    return {problem: float(np.median(each)) for problem, each in changes.items()}
+
+
+def _same_baselines(old: DeviceResults, new: DeviceResults) -> bool:
+    """A baseline that was upgraded and became faster must not make our times look slower."""
+    before, after = (device.about["variants"].get("baselines") for device in (old, new))
+    return bool(before) and before == after
 
 
 def _presence(problem: str, old: DeviceResults | None, new: DeviceResults | None) -> Change:

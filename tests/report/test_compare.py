@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 from made_up import write_results
+from project import ROOT
 
 from kernelpipe.errors import InputError
 from kernelpipe.report.compare import compare
@@ -81,6 +82,31 @@ def test_slowdown_that_the_baseline_shares_is_the_machines(tmp_path):
     new = load(tmp_path / "new", {"a-1": [1.3, 2], "peer-gemm": [1.3, 1.3]})
     assert verdicts(old, new) == ["ambiguous", "slower"]
     assert "machine itself changed" in compare(old, new, 0.1)[0].warnings[0]
+
+
+def test_times_are_paired_with_an_unchanged_baselines_on_a_machine_that_drifts(tmp_path):
+    def run(seed, slowdown, version="1"):
+        rng = np.random.default_rng(seed)
+        pace = np.exp(rng.uniform(0, 0.8, 6))
+        times = {f"a-{v}": pace * slowdown * rng.normal(1 + v / 10, 0.02, 6) for v in range(3)}
+        return load(tmp_path / str(seed), times | {"peer-gemm": pace}, baselines={"peer": version})
+
+    old = run(0, 1)
+    assert set(verdicts(old, run(1, 1))) == {"same"}
+    assert set(verdicts(old, run(2, 1.5))) == {"slower"}
+    assert "ambiguous" in verdicts(old, run(3, 1.5, version="2"))
+
+
+def test_20_percent_is_flagged_in_the_published_gpu_report():
+    old, new = (load_results(ROOT / "results" / "published" / "gpu") for _ in range(2))
+    assert set(verdicts(old, new)) == {"same"}
+    device = new.devices[0]
+    samples = device.samples
+    device.samples = lambda runs: [[1.2 * sample for sample in each] for each in samples(runs)]
+    for run in device.best.values():
+        run["seconds"] *= 1.2
+    found = verdicts(old, new)
+    assert found.count("slower") > 0.9 * len(found)
 
 
 def test_problems_that_come_go_break_and_mend_are_listed(tmp_path):
