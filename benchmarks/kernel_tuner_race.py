@@ -1,0 +1,143 @@
+"""One kernel and one whole space, tuned by kernelpipe and then by Kernel Tuner, by the wall clock.
+
+    pip install kernel_tuner && python benchmarks/kernel_tuner_race.py FOLDER
+
+The kernel is gemm_tiled's, untransposed and with its sum whole: 626 points on a GPU. Both tuners verify
+every point, and start with empty caches in a process of their own. kernelpipe's time runs to its report.
+Each winner is shown with the time that each tuner's search gave it.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from kernelpipe import Gemm
+from kernelpipe.catalog import find_solver, load_solver
+from kernelpipe.device import Device
+from kernelpipe.solver import Variant
+from kernelpipe.source import generate
+from kernelpipe.tables import read_table
+
+SOLVER = Path(__file__).resolve().with_name("solvers") / "gemm_split"
+ONE_KERNEL = "-DONLY=0"
+WHOLE_SUMS = """
+_applies = GemmSplit.applies
+GemmSplit.applies = lambda self, params, p: not (p.trans_a or p.trans_b) and _applies(self, params, p)
+"""
+
+
+def timed(command: list[str], folder: Path, name: str) -> float:
+    caches = dict.fromkeys(
+        ("CUDA_CACHE_PATH", "POCL_CACHE_DIR", "XDG_CACHE_HOME"), str(folder / f"{name}-cache")
+    )
+    started = time.perf_counter()
+    with (folder / f"{name}.log").open("w") as log:
+        subprocess.run(command, cwd=folder, env=os.environ | caches, stdout=log, stderr=log, check=True)
+    return time.perf_counter() - started
+
+
+def ours(folder: Path, device: str, side: int, space: dict[str, Any]) -> float:
+    solver = shutil.copytree(SOLVER, folder / SOLVER.name)
+    shutil.copy(find_solver("gemm_tiled") / "kernel.cl", solver)
+    (solver / "solver.py").write_text((SOLVER / "solver.py").read_text() + WHOLE_SUMS)
+    config = {
+        "devices": [device],
+        "workloads": [Gemm(m=side, n=side, k=side).spec()],
+        "solvers": [{"name": f"./{SOLVER.name}", "space": space | {"PIECES": 1}, "options": [ONE_KERNEL]}],
+        "search": {"strategy": "exhaustive", "rounds": 1, "finalists": 4},
+        "timing": {"budget_s": 0.005},
+        "dispatch": {"shapes": 0},
+    }
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    return timed([sys.executable, "-m", "kernelpipe", "run", "config.yaml"], folder, "kernelpipe")
+
+
+def theirs(folder: Path, side: int) -> None:
+    """Tune the points of kernelpipe's run with Kernel Tuner, on the same device."""
+    import kernel_tuner
+    import pyopencl as cl
+
+    device = Device(**json.loads(read_table(folder / "results" / "devices.parquet")[0]["info"]))
+    points = [
+        json.loads(row["params"]) for row in read_table(folder / "results" / device.slug / "variants.parquet")
+    ]
+    solver, problem = load_solver(folder / SOLVER.name, device), Gemm(m=side, n=side, k=side)
+    names = list(points[0])
+    launches = {tuple(p.values()): Variant(solver, p).plan(problem).launches[0] for p in points}
+    space = {name: sorted({point[name] for point in points}) for name in names}
+    space["block_size_x"] = sorted({launch.local_size[0] for launch in launches.values()})
+
+    def launch_of(point: dict[str, int]) -> Any:
+        return launches.get(tuple(point[name] for name in names))
+
+    a, b = np.random.default_rng(0).uniform(-1, 1, (2, side, side)).astype(np.float32)
+    shape = np.array([1, side, side, side, side], np.int32).view("V20")[0]
+    platform, index = next(
+        (at, index)
+        for at, each in enumerate(cl.get_platforms())
+        for index, handle in enumerate(each.get_devices())
+        if handle.name.strip() == device.name
+    )
+    results, _ = kernel_tuner.tune_kernel(
+        *("gemm_nn", generate(Variant(solver, {})), lambda point: launch_of(point).global_size[0]),
+        arguments=[a, b, np.zeros_like(a), shape, np.float32(1), np.float32(0)],
+        tune_params=space,
+        restrictions=lambda p: (found := launch_of(p)) and found.local_size[0] == p["block_size_x"],
+        answer=[None, None, (a.astype(np.float64) @ b).astype(np.float32), None, None, None],
+        atol=side * 2.0**-22,  # kernelpipe's bound for these inputs
+        **{"lang": "OpenCL", "platform": platform, "device": index, "compiler_options": [ONE_KERNEL]},
+    )
+    times = [({name: row[name] for name in names}, row["time"]) for row in results]
+    (folder / "kernel_tuner.json").write_text(
+        json.dumps([each for each in times if isinstance(each[1], float)])
+    )
+
+
+def report(folder: Path, seconds: dict[str, float]) -> None:
+    place = folder / "results" / read_table(folder / "results" / "devices.parquet")[0]["device"]
+    params = {row["variant"]: json.loads(row["params"]) for row in read_table(place / "variants.parquet")}
+    runs = [run for run in read_table(place / "round-1" / "runs.parquet") if run["status"] == "ok"]
+    tuned = json.loads((folder / "kernel_tuner.json").read_text())
+    winners = {
+        "kernelpipe": params[read_table(place / "selection.parquet")[0]["variant"]],
+        "Kernel Tuner": min(tuned, key=lambda each: each[1])[0],
+    }
+    for (name, winner), count in zip(winners.items(), (len(runs), len(tuned)), strict=True):
+        by_us = next(run["seconds"] * 1e3 for run in runs if params[run["variant"]] == winner)
+        by_them = next(ms for point, ms in itertools.chain(tuned, [(winner, np.nan)]) if point == winner)
+        print(f"{name}: {count} points in {seconds[name]:.0f} s. Its winner is {winner}")
+        print(f"  {by_us:.4f} ms as kernelpipe timed it, {by_them:.4f} ms as Kernel Tuner did")
+    print(f"kernelpipe finished {seconds['Kernel Tuner'] / seconds['kernelpipe']:.1f}× sooner")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path, help="a new folder")
+    parser.add_argument("--device", default="gpu")
+    parser.add_argument("--side", type=int, default=1024)
+    parser.add_argument("--space", type=yaml.safe_load, default={}, help="narrows the space, as in a config")
+    parser.add_argument("--theirs", action="store_true", help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    folder = given.folder.resolve()
+    if given.theirs:
+        return theirs(folder, given.side)
+    folder.mkdir(parents=True)
+    seconds = {"kernelpipe": ours(folder, given.device, given.side, given.space)}
+    again = [sys.executable, str(Path(__file__).resolve()), str(folder), f"--side={given.side}", "--theirs"]
+    return report(folder, seconds | {"Kernel Tuner": timed(again, folder, "kernel_tuner")})
+
+
+if __name__ == "__main__":
+    main()
