@@ -80,6 +80,10 @@ def theirs(folder: Path, side: int) -> None:
     def launch_of(point: dict[str, int]) -> Any:
         return launches.get(tuple(point[name] for name in names))
 
+    def is_valid(point: dict[str, int]) -> bool:
+        launch = launch_of(point)
+        return launch is not None and launch.local_size[0] == point["block_size_x"]
+
     a, b = np.random.default_rng(0).uniform(-1, 1, (2, side, side)).astype(np.float32)
     shape = np.array([1, side, side, side, side], np.int32).view("V20")[0]
     platform, index = next(
@@ -92,7 +96,7 @@ def theirs(folder: Path, side: int) -> None:
         *("gemm_nn", generate(Variant(solver, {})), lambda point: launch_of(point).global_size[0]),
         arguments=[a, b, np.zeros_like(a), shape, np.float32(1), np.float32(0)],
         tune_params=space,
-        restrictions=lambda p: (found := launch_of(p)) and found.local_size[0] == p["block_size_x"],
+        restrictions=is_valid,
         answer=[None, None, (a.astype(np.float64) @ b).astype(np.float32), None, None, None],
         atol=side * 2.0**-22,  # kernelpipe's bound for these inputs
         **{"lang": "OpenCL", "platform": platform, "device": index, "compiler_options": [ONE_KERNEL]},
