@@ -13,9 +13,12 @@ defaults:
 
 jobs:
   tune:
-    # Times compare only on one machine. A fork's code must not run there.
+    # Times compare only on one machine. A fork's code must not run there, and a fork can edit this guard,
+    # so also set the repository to require approval for outside contributors' workflows.
     runs-on: [self-hosted, gpu]
     if: github.event.pull_request.head.repo.fork != true
+    outputs:
+      kept: ${{ steps.keep.outcome }}
     steps:
       - uses: actions/checkout@v4
       - name: Tune
@@ -50,7 +53,7 @@ jobs:
 
   publish:
     needs: tune
-    if: github.event_name == 'push'
+    if: ${{ !cancelled() && needs.tune.outputs.kept == 'success' }}
     runs-on: ubuntu-latest
     permissions:
       pages: write

@@ -30,7 +30,7 @@ class CudaBaseline(Baseline):
         return "it needs PyTorch with CUDA: pip install torch"
 
     def version(self) -> str:
-        return importlib.metadata.version("torch")
+        return f"PyTorch {importlib.metadata.version('torch')}"
 
 
 @functools.cache

@@ -27,7 +27,7 @@ class Pytorch(Baseline):
         return None if importlib.util.find_spec("torch") else "It needs PyTorch: pip install torch"
 
     def version(self) -> str:
-        return importlib.metadata.version("torch")
+        return f"PyTorch {importlib.metadata.version('torch')}"
 
     def applies(self, problem: TensorOp) -> bool:
         return problem.dtype != "bfloat16"

@@ -3,12 +3,16 @@
 import fcntl
 import os
 import sys
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from kernelpipe.device import Device
 from kernelpipe.files import digest
+
+_Item = TypeVar("_Item")
 
 
 @contextmanager
@@ -23,6 +27,21 @@ def compile_lock() -> Iterator[None]:
     """Compilers share the cores with each other, but not with a timing on a CPU device."""
     with _hold("cpu", fcntl.LOCK_SH):
         yield
+
+
+def shared_out(items: Sequence[_Item], path: Path) -> Iterator[_Item]:
+    """Yield every item, but never while another process has it. Those that were busy come last."""
+    with path.open("a") as file:
+        waiting = deque((at, fcntl.LOCK_EX | fcntl.LOCK_NB) for at in range(len(items)))
+        while waiting:
+            at, mode = waiting.popleft()
+            try:
+                fcntl.lockf(file, mode, 1, at)
+            except (BlockingIOError, PermissionError):
+                waiting.append((at, fcntl.LOCK_EX))
+                continue
+            yield items[at]
+            fcntl.lockf(file, fcntl.LOCK_UN, 1, at)
 
 
 @contextmanager

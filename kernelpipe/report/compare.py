@@ -1,29 +1,23 @@
 """Whether each problem's best time changed between two results folders. docs/compare.md gives the rule."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
-from statistics import NormalDist
 
 import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.report import cells, text
 from kernelpipe.report.document import Block, Cell, Heading, Rows, Table, Text
+from kernelpipe.report.noise import STORED, Noise
 from kernelpipe.report.results import DeviceResults, Results
 
 REGRESSIONS = ("newly fails", "slower")
 VERDICTS = (*REGRESSIONS, "lost", "ambiguous", "faster", "fixed", "added", "still fails", "same")
 
-SIGMAS = 5  # timing noise has heavy tails, and one false alarm among hundreds of problems fails a job
-FEWEST_PAIRS = 8  # fewer say too little about the noise
-MOST_PAIRS = 1000
 WIDEST_MARGIN = math.log(1.9)  # no noise excuses a clean doubling
 SHARED_MARGIN = math.log(1.5)  # the most that is asked of a change to the whole workload
-STORED = 1e-4  # times this close come from the store, and are no repeats
 STEADY = 0.05  # a quiet device's samples lie this close, from the fastest to the third quartile
-# The first quartile of the distance between two normal values, in standard deviations.
-QUARTILE_DISTANCE = math.sqrt(2) * NormalDist().inv_cdf(5 / 8)
 
 
 @dataclass
@@ -33,6 +27,7 @@ class Change:
     verdict: str
     old: float | None = None
     new: float | None = None
+    paired: float | None = None  # new over old, each as a share of its baselines' time, if that was used
 
 
 @dataclass
@@ -74,31 +69,32 @@ def _compare_device(old: DeviceResults, new: DeviceResults, min_effect: float) -
     shared = [problem for problem in new.best if problem in old.best]
     seconds = np.array([[device.best[problem]["seconds"] for problem in shared] for device in (old, new)])
     spans = np.array([_spans(device, shared) for device in (old, new)])
-    least, paces, noise = math.log1p(min_effect), _baseline_changes(old, new), _noise_margin(old, new, {})
+    least, repeats = math.log1p(min_effect), Noise(old, new)
+    paces, noise, paired = repeats.paces(), repeats.margin(), repeats.paired_margin()
     drift = machine = float(np.median(list(paces.values()))) if paces else 0.0
-    pace = np.zeros(len(shared))
-    if noise and _same_baselines(old, new) and (paired := _noise_margin(old, new, paces) or noise) < noise:
+    change, pace = np.log(seconds[1] / seconds[0]), np.zeros(len(shared))
+    if noise and paired and max(paired, least) < noise:
         pace, drift, noise = np.array([paces.get(problem, drift) for problem in shared]), 0.0, paired
-        pace[abs(np.log(seconds[1] / seconds[0])) <= STORED] = 0
+        pace[abs(change) <= STORED] = 0
     if noise is None:
         steady = (np.diff(spans) < STEADY).all()
         noise = WIDEST_MARGIN if new.row["kind"] == "cpu" and not steady else 0
     margin = max(least, min(noise, WIDEST_MARGIN))
-    change = np.log(seconds[1] / seconds[0]) - pace
-    slower = _stands_out(change, spans[1, :, 0] - spans[0, :, 1] - pace, drift, least, margin)
-    faster = _stands_out(-change, spans[0, :, 0] - spans[1, :, 1] + pace, -drift, least, margin)
-    verdicts = np.select([abs(change) <= least, slower, faster], ["same", "slower", "faster"], "ambiguous")
+    slower = _stands_out(change - pace, spans[1, :, 0] - spans[0, :, 1] - pace, drift, least, margin)
+    faster = _stands_out(pace - change, spans[0, :, 0] - spans[1, :, 1] + pace, -drift, least, margin)
+    cases = [slower & (change > least), faster & (change < -least), (abs(change) > least) | slower | faster]
+    verdicts = np.select(cases, ["slower", "faster", "ambiguous"], "same").tolist()
+    shares = np.exp(change - pace).tolist() if pace.any() else [None] * len(shared)
     changes = [
-        Change(problem, new.ops[problem]["name"], verdict, *pair)
-        for problem, verdict, pair in zip(shared, verdicts.tolist(), seconds.T.tolist(), strict=True)
+        Change(problem, new.ops[problem]["name"], verdict, pair[0], pair[1], share)
+        for problem, verdict, pair, share in zip(shared, verdicts, seconds.T.tolist(), shares, strict=True)
     ]
     changes += [_presence(p, old, new) for p in old.ops | new.ops if p not in old.best or p not in new.best]
     warnings = _differences(old, new)
     if abs(machine) > least:
         ratio = text.times(math.exp(machine))
         warnings.append(f"The baselines take {ratio} their old time, so the machine itself changed.")
-    if (abs(pace) > least).any():
-        warnings.append("Each verdict is of the time as a share of the baseline's, which was steadier.")
+    warnings += [f"The baseline {name} has another version." for name in sorted(repeats.changed_baselines)]
     if noise >= WIDEST_MARGIN:
         warnings.append("The device was noisy, so even a large change may be ambiguous. Time on an idle one.")
     if not shared:
@@ -127,44 +123,6 @@ def _stands_out(change: np.ndarray, gap: np.ndarray, drift: float, least: float,
     shared = max(least, min(margin, SHARED_MARGIN))
     together = gap.sum() > max(margin, least * len(gap)) and change.mean() > shared
     return (gap > margin) | (together & (change > shared) & (gap > 0))
-
-
-def _noise_margin(old: DeviceResults, new: DeviceResults, paces: dict[str, float]) -> float | None:
-    """Return the change that noise between the runs can explain, if they share enough to tell.
-
-    Samples within a run share the machine's state, so they understate it. But every variant that both runs
-    timed on a problem is a repeat across them. `paces` are changes to take off, by problem.
-    """
-    changes = [
-        (math.log(run["seconds"] / before["seconds"]), paces.get(problem, 0))
-        for problem, runs in new.usable.items()
-        for variant, run in runs.items()
-        if (before := old.usable.get(problem, {}).get(variant)) and run["final"] == before["final"]
-        if (run["final"] or new.imported) and not new.variants[variant]["baseline"]
-    ]
-    repeats = np.array([change - pace for change, pace in changes if abs(change) > STORED])
-    if len(repeats) < FEWEST_PAIRS:
-        return None
-    repeats = repeats[:: -(-len(repeats) // MOST_PAIRS)]
-    # Rousseeuw and Croux's Qn: real changes to half of the variants, or to all alike, hardly move it.
-    distances = np.abs(repeats[:, None] - repeats)[np.triu_indices(len(repeats), 1)]
-    return SIGMAS * float(np.quantile(distances, 0.25)) / QUARTILE_DISTANCE
-
-
-def _baseline_changes(old: DeviceResults, new: DeviceResults) -> dict[str, float]:
-    """Return the baselines' change on each problem. Their code is not ours, so it shows the machine's."""
-    changes = defaultdict(list)
-    for name, runs in new.baselines.items():
-        for problem, run in runs.items():
-            if before := old.baselines.get(name, {}).get(problem):
-                changes[problem].append(math.log(run["seconds"] / before["seconds"]))
-    return {problem: float(np.median(each)) for problem, each in changes.items()}
-
-
-def _same_baselines(old: DeviceResults, new: DeviceResults) -> bool:
-    """A baseline that was upgraded and became faster must not make our times look slower."""
-    before, after = (device.about["variants"].get("baselines") for device in (old, new))
-    return bool(before) and before == after
 
 
 def _presence(problem: str, old: DeviceResults | None, new: DeviceResults | None) -> Change:
@@ -223,6 +181,7 @@ def describe(comparison: Comparison) -> list[Block]:
             Cell(f"{change.new / change.old - 1:+.1%}", change.new / change.old)
             if change.old and change.new
             else None,
+            Cell(f"{change.paired - 1:+.1%}", change.paired) if change.paired else None,
             cells.duration(change.old),
             cells.duration(change.new),
             Cell(
@@ -241,7 +200,7 @@ def describe(comparison: Comparison) -> list[Block]:
     return [
         Heading(comparison.device),
         *(Text(f"Warning: {warning}") for warning in comparison.warnings),
-        Table(["Verdict", "Change", "Old", "New", "Problem"], rows),
+        Table(["Verdict", "Change", "Beside baseline", "Old", "New", "Problem"], rows),
         Text(
             f"{'Regression' if comparison.regressed else 'No regression'}: {counts}.{margin}",
             "bad" if comparison.regressed else "",

@@ -3,15 +3,16 @@
 import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from kernelpipe.files import digest
 from kernelpipe.measure.bench import Bench, Candidate
-from kernelpipe.measure.lock import timing_lock
+from kernelpipe.measure.lock import shared_out, timing_lock
 from kernelpipe.measure.protocols import final, is_right, screen
 from kernelpipe.measure.trial import EVIDENCE, Record
 from kernelpipe.ops import Problem
 from kernelpipe.stages.job import Job
-from kernelpipe.tables import SCHEMAS, Row, write_table
+from kernelpipe.tables import SCHEMAS, Row, read_table, write_table
 
 CONTENDER = 2.0  # a finalist within this factor of a problem's best, or quick to time, is timed again
 
@@ -33,7 +34,7 @@ def main(job: Job) -> None:
     pace: Counter[str] = Counter()
     with job.bench([str(candidate.baseline) for candidate in baselines]) as bench:
         bench.restore_builds(list(candidates.values()) if job.is_final else entrants)
-        for done, problem in enumerate(sorted(problems, key=lambda problem: problem.flops)):
+        for done, problem in enumerate(_in_order(job, problems)):
             records = runs[problem.id]
             tick = functools.partial(job.progress, done, len(problems), "problems timed")
             tick()
@@ -53,6 +54,15 @@ def main(job: Job) -> None:
     counts = Counter(row["status"] for row in rows)
     job.say(", ".join(f"{count} {status}" for status, count in counts.most_common()) or "nothing to run")
     write_table(job.folder / "runs.parquet", rows, timing=job.settings["timing"])
+
+
+def _in_order(job: Job, problems: list[Problem]) -> Iterable[Problem]:
+    """Return the problems by size. Identical cards divide a search's, and find the rest in the store."""
+    problems = sorted(problems, key=lambda problem: problem.flops)
+    devices = read_table(job.results / "devices.parquet", ["name", "platform", "driver"])
+    if job.is_final or sum(tuple(row.values()) == job.device.identity for row in devices) < 2:
+        return problems
+    return shared_out(problems, job.results / f".search-{digest(job.device.identity)[:8]}.lock")
 
 
 def load_candidates(job: Job) -> dict[str, Candidate]:

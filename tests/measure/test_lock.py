@@ -1,12 +1,15 @@
 """Timings on one device never overlap, and nothing compiles beside one on a CPU."""
 
 import dataclasses
+import subprocess
+import sys
 import threading
 import time
 
 import pytest
+from project import ROOT
 
-from kernelpipe.measure.lock import compile_lock, timing_lock
+from kernelpipe.measure.lock import compile_lock, shared_out, timing_lock
 
 
 def waits(first, second, capsys):
@@ -47,3 +50,15 @@ def test_who_waits_for_whom(first, second, expected, device, capsys):
         for name in (first, second)
     ]
     assert waits(*locks, capsys) == expected
+
+
+def test_item_that_another_process_has_is_taken_last(tmp_path):
+    script = "import sys, pathlib; from kernelpipe.measure.lock import shared_out as s; "
+    script += "items = s('abc', pathlib.Path(sys.argv[1])); print(next(items), flush=True); input()"
+    command = [sys.executable, "-c", script, tmp_path / "lock"]
+    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        assert other.stdout.readline() == b"a\n"
+        items = shared_out("abc", tmp_path / "lock")
+        assert [next(items), next(items)] == ["b", "c"]
+        other.communicate(b"\n")
+        assert list(items) == ["a"]

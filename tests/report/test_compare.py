@@ -92,9 +92,38 @@ def test_times_are_paired_with_an_unchanged_baselines_on_a_machine_that_drifts(t
         return load(tmp_path / str(seed), times | {"peer-gemm": pace}, baselines={"peer": version})
 
     old = run(0, 1)
-    assert set(verdicts(old, run(1, 1))) == {"same"}
-    assert set(verdicts(old, run(2, 1.5))) == {"slower"}
-    assert "ambiguous" in verdicts(old, run(3, 1.5, version="2"))
+    assert set(verdicts(old, run(1, 1))) <= {"same", "ambiguous"}
+    (slowed,) = compare(old, run(2, 1.5), 0.1)
+    assert all(c.paired == pytest.approx(1.5, 0.1) for c in slowed.changes)
+    assert all((c.verdict == "slower") == (c.new > 1.1 * c.old) for c in slowed.changes) and slowed.regressed
+    (upgraded,) = compare(old, run(3, 1.5, version="2"), 0.1)
+    assert not any(c.paired for c in upgraded.changes) and "peer has another version" in str(
+        upgraded.warnings
+    )
+
+
+@pytest.mark.parametrize("evidence", ["steady baselines", "new builds"])
+def test_uneven_regression_on_a_quiet_device_is_not_taken_for_noise(tmp_path, evidence):
+    def run(seed, slowdown):
+        rng = np.random.default_rng(seed)
+        times = {f"a-{v}": slowdown * rng.normal(1 + v / 10, 0.004, 20) for v in range(4)}
+        times |= {"peer-gemm": rng.normal(1, 0.004, 20)} if evidence == "steady baselines" else {}
+        results = load(tmp_path / str(seed), times)
+        if evidence == "new builds":
+            results.devices[0].tables["builds"] = [{"variant": name, "key": seed} for name in times]
+        return results
+
+    assert set(verdicts(run(0, 1), run(1, np.linspace(1.15, 1.8, 20)))) == {"slower"}
+
+
+def test_baselines_own_change_makes_no_regression_on_a_quiet_device(tmp_path):
+    def run(seed, peer):
+        rng = np.random.default_rng(seed)
+        pace = rng.normal(1, 0.005, 20)
+        times = {f"a-{v}": pace * rng.normal(1, 0.001, 20) for v in range(4)} | {"peer-gemm": pace * peer}
+        return load(tmp_path / str(seed), times, baselines={"peer": "1"})
+
+    assert set(verdicts(run(0, 1), run(1, 0.75))) == {"same"}
 
 
 def test_20_percent_is_flagged_in_the_published_gpu_report():

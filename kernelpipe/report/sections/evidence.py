@@ -56,6 +56,7 @@ def provenance(device: DeviceResults) -> Iterator[Block]:
     about, timing = device.about["runs"], protocol.get("timing")
     units = f", {text.count(info['compute_units'], 'compute unit')}" if info.get("compute_units") else ""
     versions = {"kernelpipe": about.get("version"), **(invocation.get("versions") or {})}
+    baselines = device.about["variants"].get("baselines") or {}
     facts = {
         "Device": f"{device.row['name']}{units}",
         "Platform": device.row["platform"],
@@ -63,10 +64,12 @@ def provenance(device: DeviceResults) -> Iterator[Block]:
         "Imported" if device.imported else "Written": about.get("written"),
         "Commit": invocation.get("commit"),
         "Versions": ", ".join(f"{name} {version}" for name, version in versions.items()),
+        "Baselines": ", ".join(f"{name} ({version})" for name, version in baselines.items()),
         "Cache": device.cache,
         "Timing": timing
         and f"The median of the whole plan, sampled until its 95% confidence interval is within "
-        f"{timing['precision'] * 100:g}% or {text.duration(timing['budget_s'])} is spent.",
+        f"{timing['precision'] * 100:g}% or {text.duration(timing['budget_s'])} is spent. "
+        "Finalists and baselines get twice that, in at least 3 turns.",
         "Verification": "verify" in protocol
         and f"Every element, within {protocol['verify']['tolerance']:g}× the derived error bound, "
         "times the variant's error factor.",

@@ -29,19 +29,21 @@ def problem_table(links: Links) -> Iterator[Block]:
             row.append(_against(device, problem, name, peers.get(name + op["op"], "")))
         if run:
             row += [
+                links.variant(run["variant"], problem),
+                _remarks(device, run),
                 cells.share(analysis.roofline_share(device, run)),
                 cells.duration(op["weight"] * run["seconds"]),
                 cells.duration(run["prepare_seconds"] or None),
-                links.variant(run["variant"], problem),
-                _remarks(device, run),
             ]
         else:
-            row += [None, None, None, Cell("no passing variant", tone="bad"), None]
+            row += [Cell("no passing variant", tone="bad"), *[None] * 4]
         rows.append(row)
     against = [f"vs {name}" for name in device.baselines]
-    later = ["Roofline", "Weight × time", "Preparation", "Best variant", "Remarks"]
+    later = ["Best variant", "Remarks", "Roofline", "Weight × time", "Preparation"]
     yield Table(["Problem", "Weight", "Time", "95% CI", "Rate", *against, *later], rows)
     note = "A time is the median of the whole plan, and includes any preparation of the weights."
+    if any(run["low"] is None for run in device.best.values()):
+        note += " An interval takes 6 samples, so a long plan may have none."
     if device.imported:
         note = "A time is as the other tool gave it, and may leave out steps such as layout transforms."
     if against:
