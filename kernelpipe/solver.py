@@ -193,5 +193,13 @@ class Variant:
         return Plan(tuple(self.solver.launches(self.params, problem)), scratch)
 
 
+def reason_to_step_aside(solver: Solver, queue: Any) -> str | None:
+    """Return the solver's own reason, or the exception that its trial ended in."""
+    try:
+        return solver.unavailable(queue)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+
 class TooLarge(Exception):
     """A problem does not fit a device or a solver. The message gives its size."""

@@ -3,7 +3,7 @@
 import queue
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -60,7 +60,7 @@ def ensure_builds(
             binary, log, seconds = call("compile", generate(variant), options, variant.solver.folder)
             record = {"status": "ok", "seconds": seconds, "log": log[-LOG_CHARACTERS:], **_resources(log)}
         except Failure as failure:
-            status = failure.status if failure.status in (*FATAL, "unavailable") else "build_error"
+            status = failure.status if failure.status in FATAL else "build_error"
             record = {"status": status, "log": failure.log[:LOG_CHARACTERS], "timeout_s": timeout}
             lasting = failure.lasting and "No space left on device" not in failure.log
         records[key] = record
@@ -85,6 +85,25 @@ def ensure_builds(
                 _in_workers(load_one, {}, *pool)
     columns = ("status", "seconds", "log", "registers", "spill_bytes")
     return [{name: records[key].get(name) for name in columns} | {"key": key} for key in keys]
+
+
+def stepping_aside(solvers: Collection[Solver], device: Device, timeout: float) -> dict[str, str]:
+    """Return why each solver that cannot run with the device's driver cannot, by name."""
+    asked = {
+        solver.name: solver.folder for solver in solvers if type(solver).unavailable is not Solver.unavailable
+    }
+    reasons = {}
+
+    def ask(call: Callable[..., Any], name: str) -> None:
+        try:
+            call("require", asked[name])
+        except Failure as failure:
+            reasons[name] = failure.log
+
+    if asked:
+        with compile_lock():
+            _in_workers(ask, {}, list(asked), device, list(asked.values()), timeout, len(asked))
+    return reasons
 
 
 def _in_workers(

@@ -28,6 +28,7 @@ def bench(variant: Variant, problem: Problem, device: Device, launches: int, col
         for launch in plan.launches:
             print(f"launch {launch.kernel}: global {launch.global_size}, local {launch.local_size}")
         with timing_lock(device):
+            session.require(variant.solver.folder)
             options = compiler_options(variant, device)
             binary, log, seconds = session.compile(generate(variant), options, variant.solver.folder)
             print(f"built in {seconds:.2f} s\n{log}".strip(), flush=True)

@@ -22,7 +22,7 @@ from kernelpipe.opencl.harness import OUTPUT_POISON, Guarded, harness_for
 from kernelpipe.opencl.programs import BuildError, binary_of, build_program, load_program, log_of
 from kernelpipe.opencl.timing import span, timer_for
 from kernelpipe.ops import Problem
-from kernelpipe.solver import Plan
+from kernelpipe.solver import Plan, reason_to_step_aside
 
 _NO_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 _PROBE = "kernel void probe(global int *to) { to[get_global_id(0)] = 3 * get_global_id(0) + 1; }"
@@ -67,10 +67,13 @@ class Session:
     def ceilings(self) -> dict[str, float]:
         return measure_ceilings(self.queue)
 
+    def require(self, folder: Path) -> None:
+        """Raise Failure if the solver cannot run with this driver."""
+        if reason := reason_to_step_aside(self._solvers[folder], self.queue):
+            raise Failure("unavailable", reason, lasting=False)
+
     def compile(self, source: str, options: list[str], folder: Path) -> tuple[bytes, str, float]:
         """Return the binary, the compiler's log and the seconds that the build took."""
-        if reason := self._solvers[folder].unavailable(self.queue):
-            raise Failure("unavailable", reason, lasting=False)
         started = time.perf_counter()
         program = build_program(self.queue, source, options)
         built, log = binary_of(program, self.queue), log_of(program, self.queue)

@@ -89,7 +89,7 @@ def convergence(device: DeviceResults, op: str) -> list[tuple[int, float]]:
     }
     # Only finalists run on the problems that the search left out, and those say nothing of its course.
     searched = [p for p in solved(device, op) if any(not run["final"] for run in device.ours[p].values())]
-    problems = searched or solved(device, op)
+    problems = searched or [problem for problem in solved(device, op) if device.ours[problem]]
     final = {problem: min(run["seconds"] for run in device.ours[problem].values()) for problem in problems}
     so_far: dict[str, float] = {}
     points = []

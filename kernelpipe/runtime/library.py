@@ -17,7 +17,7 @@ from kernelpipe.runtime import conv, gemm, tensor_op
 from kernelpipe.runtime.dispatcher import Choice, Dispatcher
 from kernelpipe.runtime.manifest import Entry, checksum, read_manifest
 from kernelpipe.runtime.network import Network
-from kernelpipe.solver import Solver
+from kernelpipe.solver import Solver, reason_to_step_aside
 
 Call = Callable[..., Any]
 CACHED_INVOKERS = 2048  # the oldest goes first, so that a hit needs no bookkeeping
@@ -102,7 +102,7 @@ class Library:
     def _load(self, entry: Entry) -> None:
         source, binary = self._files[entry.variant]
         solver = self._dispatcher.solvers[entry.solver]
-        if reason := solver.unavailable(self.queue):
+        if reason := reason_to_step_aside(solver, self.queue):
             self._dispatcher.unusable[entry.variant] = f"stepped aside: {reason}"
             warnings.warn(f"{entry.solver} steps aside: {reason}", stacklevel=1)
             return
@@ -129,7 +129,11 @@ class Library:
 def _as_problem(problem: Problem | Mapping[str, Any]) -> Problem:
     if not isinstance(problem, Problem | Mapping):
         raise InputError(f"{problem!r} is no problem. Give one such as kernelpipe.Gemm(m=64, n=64, k=64).")
-    return problem if isinstance(problem, Problem) else problem_from(problem)
+    return (
+        problem
+        if isinstance(problem, Problem)
+        else problem_from({key: value for key, value in problem.items() if key not in ("name", "weight")})
+    )
 
 
 def _nearest_device(tuned: Device) -> Device:

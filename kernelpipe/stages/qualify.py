@@ -14,15 +14,14 @@ from kernelpipe.measure.builds import ensure_builds
 from kernelpipe.measure.lock import timing_lock
 from kernelpipe.measure.protocols import check_edges
 from kernelpipe.measure.trial import Record
-from kernelpipe.ops import OPS, Problem
+from kernelpipe.ops import Problem
 from kernelpipe.solver import Variant
 from kernelpipe.stages.job import Job
 from kernelpipe.stages.run import load_candidates, screen_all
 from kernelpipe.tables import Row, write_table
+from kernelpipe.tuning.edges import edge_shapes
 from kernelpipe.tuning.verdicts import judge
 
-LARGEST_TILE = 512
-LONGEST_STEP = 19
 SURVEYED = 2.0  # a finalist that is never within this factor of a problem's best gets no generated shapes
 # Generated shapes stay under these FLOPs and bytes: a few milliseconds on a GPU, or on a CPU.
 SURVEY_LIMITS = {"gpu": (2e11, 2**30), "cpu": (5e8, 2**26), "other": (5e8, 2**26)}
@@ -33,7 +32,11 @@ def main(job: Job) -> None:
     variants = {row["variant"]: row for row in job.table("variants") if not row["baseline"]}
     reasons, near_best = _read_workload(job, variants)
     finalists = {name: candidates[name] for name, row in variants.items() if row["finalist"]} | fallbacks
-    shapes = {c: _edge_shapes(c) for name, c in finalists.items() if name not in reasons}
+    shapes = {
+        c: edge_shapes(c.variant, c.applies, job.problems.values())
+        for name, c in finalists.items()
+        if c.variant and name not in reasons
+    }
     keys: dict[str, list[str]] = defaultdict(list)
 
     def note(name: str, problem: str, record: Record, where: str) -> bool:
@@ -108,26 +111,6 @@ def _is_a_hang(job: Job, timed_out: Row, passed: list[Row]) -> bool:
         if run["variant"] == timed_out["variant"]
     ]
     return bool(predicted) and max(predicted) < job.settings["timing"]["timeout_s"] / 10
-
-
-def _edge_shapes(candidate: Candidate) -> list[Problem]:
-    """Return the edge shapes that a variant claims to accept, some of them in each other type and layout."""
-    assert candidate.variant
-    solver = candidate.variant.solver
-    tiles = sorted({tile for tile in solver.tiles(candidate.variant.params) if 1 < tile <= LARGEST_TILE})
-    cases = OPS[solver.op].edge_cases(tiles)
-    forms: list[dict[str, object]] = [{"dtype": dtype} for dtype in solver.dtypes]
-    if cases and hasattr(cases[0], "layout"):
-        forms = [form | {"layout": layout} for form in forms for layout in solver.layouts]
-    if cases and hasattr(cases[0], "tf32"):
-        forms += [form | {"tf32": True} for form in forms if form["dtype"] == "float32"]
-    taken = ([p for case in cases if candidate.applies(p := case.replace(**form))] for form in forms)
-    problems, *others = [each for each in taken if each] or [[]]
-    # Every other form gets its own share of the shapes. A variant of few forms is tried on more in each.
-    step = len(others) ** 2 | 1
-    for offset, each in enumerate(others):
-        problems += each[offset % len(each) :: min(step, LONGEST_STEP)]
-    return list(dict.fromkeys(problems))
 
 
 def _survey(job: Job, bench: Bench, candidates: list[Candidate]) -> list[tuple[Problem, dict[str, Record]]]:

@@ -23,6 +23,7 @@ MEANINGS = {
 }
 CEILING_MARGIN = 1.25  # a ceiling is a measurement too
 NAMES_SHOWN = 3
+FLOAT16_MAX = 65504
 
 
 def judge(run: Run, tolerance: float) -> tuple[str, str]:
@@ -95,6 +96,8 @@ def _describe(run: Run, tolerance: float) -> str:
     if math.isfinite(run["error"]):
         off = f"off by {abs(got - expected) / abs(expected):.2%}, " if expected else ""
         text += f" ({off}{run['error'] / tolerance:.3g} times the bound)"
+    elif math.isinf(got) and abs(expected) > FLOAT16_MAX:
+        text += " (in float16 that overflows, so scale the problem down)"
     count = f"{run['wrong']} wrong {'element' if run['wrong'] == 1 else 'elements'}" if run["wrong"] else ""
     return f"wrong result: {'; '.join(part for part in (run['cause'], count, text) if part)}."
 

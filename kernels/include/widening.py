@@ -62,7 +62,7 @@ def _copied(problem: Any) -> list[str]:
 def _copy(problem: Any, name: str, inward: bool) -> Launch:
     tensor = problem.tensors()[name]
     pixels, channels = tensor.size, 1
-    if len(tensor.shape) == 4 and problem.layout == "nhwc":
+    if len(tensor.shape) == 4 and getattr(problem, "layout", None) == "nhwc":
         pixels, channels = tensor.shape[1] * tensor.shape[2], tensor.shape[3]
     given, wide = (name, STORAGE[tensor.dtype]), (f"wide_{name}", STORAGE["float32"])
     if inward:

@@ -150,7 +150,5 @@ def test_tables_carry_their_protocol(finished):
 
 
 def test_snakemake_writes_its_own_report(project):
-    project.run("--report", "snakemake.zip")
-    shutil.unpack_archive(project.folder / "snakemake.zip", project.folder / "unpacked")
-    pages = [page.read_bytes() for page in (project.folder / "unpacked").rglob("index.html")]
-    assert (project.results / "report" / "index.html").read_bytes() in pages
+    project.run("--report")
+    assert "roofline.svg" in (project.folder / "report.html").read_text()

@@ -4,7 +4,7 @@ rule report:
         on_every_device("verdicts.parquet", "scores.parquet", "dispatch.parquet", "sources", "library"),
         PIPELINE.settings("report"),
     output:
-        report(directory(f"{RESULTS}/report"), htmlindex="index.html", category="Results"),
+        report(directory(f"{RESULTS}/report"), patterns=["figures/{name}.svg", "{name}.md"], category="Results"),
     log:
         f"{RESULTS}/logs/report.log",
     localrule: True

@@ -72,7 +72,8 @@ def provenance(device: DeviceResults) -> Iterator[Block]:
         "Finalists and baselines get twice that, in at least 3 turns.",
         "Verification": "verify" in protocol
         and f"Every element, within {protocol['verify']['tolerance']:g}× the derived error bound, "
-        "times the variant's error factor.",
+        "times the variant's error factor."
+        + " Also the known-good digests that the config names." * bool(protocol["verify"].get("digests")),
     }
     yield Table(["Fact", "Value"], [[name, str(value)] for name, value in facts.items() if value])
     if command := invocation.get("command"):

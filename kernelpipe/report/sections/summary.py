@@ -106,6 +106,13 @@ def _verdict(device: DeviceResults) -> Text:
         return Text(
             f"{_label(device)}: no variant passed on {problems}: {_named(device, device.unsolved)}.", "bad"
         )
+    if stranded := [problem for problem in device.best if not device.ours[problem]]:
+        return Text(
+            f"{_label(device)}: only variants that were left out of the library pass on "
+            f"{text.count(len(stranded), 'problem')}, so its calls will not have these times: "
+            f"{_named(device, stranded)}.",
+            "bad",
+        )
     if device.imported:
         return Text(f"{_label(device)}: the times are as another tool gave them.", "bad")
     problems = text.count(len(device.ops), "problem")
