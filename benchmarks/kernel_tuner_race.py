@@ -11,7 +11,6 @@ import argparse
 import itertools
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -22,18 +21,13 @@ import numpy as np
 import yaml
 
 from kernelpipe import Gemm
-from kernelpipe.catalog import find_solver, load_solver
+from kernelpipe.catalog import load_solver
 from kernelpipe.device import Device
 from kernelpipe.solver import Variant
 from kernelpipe.source import generate
 from kernelpipe.tables import read_table
 
 SOLVER = Path(__file__).resolve().with_name("solvers") / "gemm_split"
-ONE_KERNEL = "-DONLY=0"
-WHOLE_SUMS = """
-_applies = GemmSplit.applies
-GemmSplit.applies = lambda self, params, p: not (p.trans_a or p.trans_b) and _applies(self, params, p)
-"""
 
 
 def timed(command: list[str], folder: Path, name: str) -> float:
@@ -47,13 +41,10 @@ def timed(command: list[str], folder: Path, name: str) -> float:
 
 
 def ours(folder: Path, device: str, side: int, space: dict[str, Any]) -> float:
-    solver = shutil.copytree(SOLVER, folder / SOLVER.name)
-    shutil.copy(find_solver("gemm_tiled") / "kernel.cl", solver)
-    (solver / "solver.py").write_text((SOLVER / "solver.py").read_text() + WHOLE_SUMS)
     config = {
         "devices": [device],
         "workloads": [Gemm(m=side, n=side, k=side).spec()],
-        "solvers": [{"name": f"./{SOLVER.name}", "space": space | {"PIECES": 1}, "options": [ONE_KERNEL]}],
+        "solvers": [{"name": str(SOLVER), "space": space | {"PIECES": 1}}],
         "search": {"strategy": "exhaustive", "rounds": 1, "finalists": 4},
         "timing": {"budget_s": 0.005},
         "dispatch": {"shapes": 0},
@@ -71,7 +62,7 @@ def theirs(folder: Path, side: int) -> None:
     points = [
         json.loads(row["params"]) for row in read_table(folder / "results" / device.slug / "variants.parquet")
     ]
-    solver, problem = load_solver(folder / SOLVER.name, device), Gemm(m=side, n=side, k=side)
+    solver, problem = load_solver(SOLVER, device), Gemm(m=side, n=side, k=side)
     names = list(points[0])
     launches = {tuple(p.values()): Variant(solver, p).plan(problem).launches[0] for p in points}
     space = {name: sorted({point[name] for point in points}) for name in names}
@@ -99,7 +90,9 @@ def theirs(folder: Path, side: int) -> None:
         restrictions=is_valid,
         answer=[None, None, (a.astype(np.float64) @ b).astype(np.float32), None, None, None],
         atol=side * 2.0**-22,  # kernelpipe's bound for these inputs
-        **{"lang": "OpenCL", "platform": platform, "device": index, "compiler_options": [ONE_KERNEL]},
+        lang="OpenCL",
+        platform=platform,
+        device=index,
     )
     times = [({name: row[name] for name in names}, row["time"]) for row in results]
     (folder / "kernel_tuner.json").write_text(

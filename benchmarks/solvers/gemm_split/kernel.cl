@@ -1,1 +1,2 @@
+#define ONLY 0
 #include "../../../kernels/gemm_tiled/kernel.cl"

@@ -1,4 +1,4 @@
-"""gemm_tiled with the splits of its sum as a parameter, which doubles its space for replaying searches."""
+"""gemm_tiled's untransposed kernel, which builds quickly, with the splits of its sum as a parameter."""
 
 from kernelpipe.catalog import find_solver, load_solver
 
@@ -9,6 +9,9 @@ GemmTiled = type(load_solver(find_solver("gemm_tiled")))
 
 class GemmSplit(GemmTiled):
     space = {**GemmTiled.space, "PIECES": [1, 4]}
+
+    def applies(self, params, problem):
+        return not (problem.trans_a or problem.trans_b)
 
     def split(self, params, extents):
         stages = ceil_div(extents[3], params["TILE_K"])
