@@ -5,12 +5,13 @@
 
 // A matrix has `lines` of `length` elements, which become `chunks` each. Neighbouring work-items write
 // `abreast` chunks of a line and then go on to the next line, so that a transposition uses whole sectors.
-typedef struct { int items, lines, length, chunks, abreast, line_stride, step_stride; } Repack;
+// In the source the lines lie in rows of `width`, which lets a strided convolution skip pixels.
+typedef struct { int items, lines, length, chunks, abreast, width, matrix_stride, row_stride, line_stride, step_stride; } Repack;
 
 INLINE void repack_chunk(global const void *from, global uint4 *to, Repack r, uint item) {
   const uint line = item / r.abreast % r.lines, block = item / r.abreast / r.lines, blocks = r.chunks / r.abreast;
   const uint matrix = block / blocks, chunk = block % blocks * r.abreast + item % r.abreast;
-  const uint start = matrix * r.lines * r.length + line * r.line_stride;
+  const uint start = matrix * r.matrix_stride + line / r.width * r.row_stride + line % r.width * r.line_stride;
   uint words[4] = {0};
   UNROLL for (int i = 0; i < PER_CHUNK; i++) {
     const uint step = chunk * PER_CHUNK + i, at = start + step * r.step_stride;

@@ -21,8 +21,12 @@ class Repack(NamedTuple):
     length: int = 0
     chunks: int = 0
     abreast: int = 0
-    line_stride: int = 0
-    step_stride: int = 0
+    width: int = 0
+    strides: tuple[int, int, int, int] = (0, 0, 0, 0)  # of matrices, rows of lines, lines and steps
+
+    @property
+    def argument(self) -> tuple[int, ...]:
+        return (*self[1:-1], *self.strides)
 
 
 class Operand(NamedTuple):
@@ -85,11 +89,18 @@ def _repack(
 ) -> Repack | None:
     """Return the copy that gives lines of whole chunks, if one is needed. `transposed` is of the source."""
     chunks = round_up(length, chunk) // chunk
+    sizes = (source, matrices * lines * chunks, lines, length, chunks)
     if transposed and min(lines, length) > 1:
-        return Repack(source, matrices * lines * chunks, lines, length, chunks, 2 - chunks % 2, 1, lines)
-    if length % chunk:
-        return Repack(source, matrices * lines * chunks, lines, length, chunks, chunks, length, 1)
-    return None
+        return Repack(*sizes, 2 - chunks % 2, lines, (lines * length, 0, 1, lines))
+    return Repack(*sizes, chunks, lines, (lines * length, 0, length, 1)) if length % chunk else None
+
+
+def _sampled(p: Conv, chunk: int) -> Operand:
+    """Return the pixels that a 1×1 filter meets in an NCHW input, as one matrix with the channels last."""
+    plane, chunks = p.out_h * p.out_w, round_up(p.c, chunk) // chunk
+    strides = (p.c * p.h * p.w, p.w * min(p.stride_h, p.h), p.stride_w, p.h * p.w)
+    repack = Repack("x", p.n * plane * chunks, plane, p.c, chunks, 2 - chunks % 2, p.out_w, strides)
+    return Operand("x", ALONG, chunks * chunk, 0, repack)
 
 
 def _matrix(source: str, batches: int, lines: int, length: int, across: bool, chunk: int) -> Operand:
@@ -125,6 +136,10 @@ def _of_conv(p: Conv, chunk: int) -> Product:
             w, x = w._replace(kind=ALONG, batch_stride=0), _matrix("x", p.n, plane, c, True, chunk)
             layout = layout._replace(batch_stride=p.k * plane, bias_stride=0)
             return Product(p.n, p.k, plane, 1, c, w, x, layout, 1.0, beta)
+        inside = (p.out_h - 1) * p.stride_h < p.h and (p.out_w - 1) * p.stride_w < p.w
+        if taps == groups == 1 and inside and p.pad_top == p.pad_left == 0 and p.h * p.w > 1:
+            w = w._replace(kind=ALONG, batch_stride=0)
+            return Product(1, p.k, pixels, 1, padded, w, _sampled(p, chunk), layout, 1.0, beta)
         x = Operand(
             "x", WINDOWS, padded, p.h * p.w * padded, _repack("x", p.n * groups, p.h * p.w, c, True, chunk)
         )

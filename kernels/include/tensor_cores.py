@@ -79,7 +79,7 @@ class TensorCoreSolver(Solver):
         ]
         left, right = (operand.repack or Repack(operand.source) for operand in (p.left, p.right))
         if items := left.items + right.items:
-            args = (left.source, p.left.buffer, left[1:], right.source, p.right.buffer, right[1:])
+            args = (left.source, p.left.buffer, left.argument, right.source, p.right.buffer, right.argument)
             launches.insert(0, flat_launch("repack", items, REPACK_ITEMS, args))
         if splits > 1:
             items = p.batches * p.rows * p.columns // (4 if p.layout.vectors else 1)

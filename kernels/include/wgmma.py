@@ -46,6 +46,7 @@ class WgmmaSolver(TensorCoreSolver):
                 problem.groups == 1
                 and p.length >= 16
                 and max(problem.stride_h, problem.stride_w) <= 8
+                and max((problem.r - 1) * problem.dilation_h, (problem.s - 1) * problem.dilation_w) < 256
                 and all(-128 <= corner < 128 for pair in _corners(problem) for corner in pair)
             )
         return p.right.kind != ACROSS or params["TILE_N"] % 64 == 0

@@ -21,6 +21,7 @@ from kernelpipe.tuning.search import propose
 SOLVERS = ["gemm_mma", "conv_mma", "gemm_wgmma", "conv_wgmma"]
 # Between them these reach every kernel, a split sum, and the copy engine's writes.
 FIXED = [
+    *(Conv(n=3, c=c, h=7, w=10, k=9, r=1, s=1, stride_h=2, stride_w=3, bias=True) for c in (5, 32)),
     *(Gemm(m=72, n=136, k=136, trans_a=a, trans_b=b) for a in (False, True) for b in (False, True)),
     Gemm(m=3, n=5, k=2051, trans_b=True, alpha=-0.5, beta=2),
     Gemm(m=264, n=264, k=8, batch=2, trans_b=True),
