@@ -37,7 +37,7 @@ class Noise:
             if recorded and before["baselines"].get(name) != after["baselines"].get(name)
         ]
         # A baseline that became faster by itself must not make our times look slower.
-        self.can_pair = recorded and before.get("baseline_code") == after.get("baseline_code")
+        self.can_pair = recorded and len({d.about["runs"].get("baseline_code") for d in (old, new)}) == 1
         keys = [{row["variant"]: row["key"] for row in device.tables["builds"]} for device in (old, new)]
         self._ours: list[Repeat] = []
         self._theirs: list[Repeat] = []

@@ -44,8 +44,7 @@ def main(job: Job) -> None:
             write_if_changed(job.folder / row["source"], generate(job.variant(row)).encode())
     job.log(f"{len(rows)} variants, {sum(row['round'] == job.round for row in rows)} of them new")
     versions = {r["solver"]: job.settings["baselines"][r["solver"]]["version"] for r in rows if r["baseline"]}
-    about = {"baselines": versions, "baseline_code": job.settings_of("run")["baselines"]}
-    write_table(job.folder / "variants.parquet", rows, skipped=skipped, **about)
+    write_table(job.folder / "variants.parquet", rows, skipped=skipped, baselines=versions)
 
 
 def _proposals(job: Job, entry: dict[str, Any], standings: Standings) -> list[Variant]:

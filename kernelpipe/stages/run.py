@@ -53,7 +53,8 @@ def main(job: Job) -> None:
     rows = [_row(p, name, runs[p][name]) for p in job.problems for name in sorted(runs[p])]
     counts = Counter(row["status"] for row in rows)
     job.say(", ".join(f"{count} {status}" for status, count in counts.most_common()) or "nothing to run")
-    write_table(job.folder / "runs.parquet", rows, timing=job.settings["timing"])
+    about = {"timing": job.settings["timing"], "baseline_code": job.settings["baselines"]}
+    write_table(job.folder / "runs.parquet", rows, **about)
 
 
 def _in_order(job: Job, problems: list[Problem]) -> Iterable[Problem]:

@@ -22,6 +22,7 @@ def main(job: Job) -> None:
         qualified = {row["variant"]: row["qualified"] for row in job.table("qualification")}
         general = [row for row in general if qualified.get(row["variant"], True)]
         candidates = {row["variant"] for row in general if row["finalist"] and row["variant"] in qualified}
+        times = _without_luck(job, times, {row["variant"] for row in general})
 
     selection: list[Row] = []
     scores: list[Row] = []
@@ -66,6 +67,19 @@ def verified_times(job: Job, imported: bool = False) -> Times:
         if row["status"] == "ok" and row["seconds"] is not None and 0 <= row["seconds"] < np.inf
         if imported or (row["problem"], row["variant"]) in passed
     }
+
+
+def _without_luck(job: Job, times: Times, general: set[str]) -> Times:
+    """Let no time from the search beat its problem's final, in which the search's leader was timed again."""
+    floors: dict[str, float] = {}
+    for row in job.table("runs", ["problem", "variant", "final"]):
+        if (
+            row["final"]
+            and row["variant"] in general
+            and (time := times.get((row["problem"], row["variant"])))
+        ):
+            floors[row["problem"]] = min(time, floors.get(row["problem"], time))
+    return {pair: max(time, floors.get(pair[0], 0)) for pair, time in times.items()}
 
 
 def _matrix(times: Times, problems: list[str], variants: list[str]) -> tuple[np.ndarray, list[str]]:

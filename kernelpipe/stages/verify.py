@@ -5,12 +5,13 @@ from collections import Counter, defaultdict
 
 from kernelpipe.stages.job import Job
 from kernelpipe.tables import SCHEMAS, write_table
-from kernelpipe.tuning.verdicts import flag, judge_digest, judge_problem
+from kernelpipe.tuning.verdicts import CEILING_MARGIN, CPU_CEILING_MARGIN, flag, judge_digest, judge_problem
 
 
 def main(job: Job) -> None:
     saving = {row["variant"]: row["saving"] for row in job.table("variants")}
     ceiling = job.table("ceilings")[0]["flops_per_second"]
+    margin = CPU_CEILING_MARGIN if job.device.kind == "cpu" else CEILING_MARGIN
     evidence = job.table("runs", [name for name in SCHEMAS["runs"].names if name not in ("samples", "keys")])
     digests = defaultdict(list)
     for row in job.table("digests") if job.settings["digests"] else ():
@@ -25,7 +26,7 @@ def main(job: Job) -> None:
             plain = problem.dtype == "float32" and not getattr(problem, "tf32", False)
             flops = problem.flops / saving[run["variant"]] if plain else 0
             row = {"problem": name, "variant": run["variant"], "verdict": verdict, "reason": reason}
-            rows.append(row | {"flag": flag(run["seconds"], flops, ceiling)})
+            rows.append(row | {"flag": flag(run["seconds"], flops, ceiling, margin)})
             if verdict != "pass":
                 job.log(f"{run['variant']} on {name}: {verdict}: {reason}")
     counts = Counter(row["verdict"] for row in rows)

@@ -22,6 +22,7 @@ MEANINGS = {
     "unavailable": "its solver stepped aside",
 }
 CEILING_MARGIN = 1.25  # a ceiling is a measurement too
+CPU_CEILING_MARGIN = 2.5  # and a shared core may have run at half its speed while it was taken
 NAMES_SHOWN = 3
 FLOAT16_MAX = 65504
 
@@ -79,13 +80,13 @@ def judge_problem(runs: Sequence[Run], tolerance: float) -> list[tuple[str, str]
     return judged
 
 
-def flag(seconds: float | None, flops: float, ceiling: float) -> str | None:
+def flag(seconds: float | None, flops: float, ceiling: float, margin: float = CEILING_MARGIN) -> str | None:
     """Return a warning on a time that cannot be true. `flops` are those that the algorithm really makes."""
     if seconds is None:
         return None
     if seconds <= 0:
         return "the time is zero"
-    if flops / seconds > CEILING_MARGIN * ceiling:
+    if flops / seconds > margin * ceiling:
         return f"{flops / seconds / 1e9:,.0f} GFLOP/s is above the device's ceiling of {ceiling / 1e9:,.0f}"
     return None
 

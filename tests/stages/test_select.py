@@ -33,6 +33,16 @@ def test_only_verified_qualified_finalists_are_selected_but_any_verified_variant
     assert summary(job)["warning"] is None
 
 
+def test_lucky_time_from_the_search_does_not_lower_the_score(tmp_path):
+    job = make_job(
+        tmp_path, PROBLEMS, [*named("good"), {"variant": "early", "finalist": False}], [[8, 4]] * 2
+    )
+    runs = [run | {"final": run["variant"] == "good"} for run in job.table("runs")]
+    write_table(job.folder / "runs.parquet", runs)
+    select.main(job)
+    assert job.table("selection")[0]["score"] == 1
+
+
 def test_k_too_small_is_said_and_every_problem_is_still_covered(tmp_path, capsys):
     job = make_job(tmp_path, PROBLEMS, named("x", "y"), [[1, None], [None, 1]], k=1)
     select.main(job)
