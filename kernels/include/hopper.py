@@ -115,7 +115,7 @@ class _Maps:
             self._call(f"cuTensorMapEncode{kind}", *tensor, *wide, *narrow, *_FORM)
         finally:
             self._call("cuCtxPopCurrent_v2", None)
-        return self.upload(encoded)
+        return self.upload(np.append(encoded.view(np.uint64), np.uint64(address)))
 
     def _call(self, function: str, *args: Any) -> None:
         if status := getattr(self._cuda, function)(*args):

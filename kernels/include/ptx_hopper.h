@@ -40,6 +40,11 @@ INLINE void publish(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "m
 
 INLINE void prefetch_map(global const void *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
 
+// Stops the kernel with an error if the buffer has moved. hopper.py puts its address after the map.
+INLINE void require_map_of(global const void *map, global const void *buffer) {
+  if (((global const ulong *)map)[16] != (ulong)buffer) asm volatile("trap;");
+}
+
 INLINE void load_box(uint to, global const void *map, int x, int y, int z, uint full) {
   asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
                ::"r"(to), "l"(map), "r"(x), "r"(y), "r"(z), "r"(full) : "memory");

@@ -18,7 +18,7 @@
 // `stage_bytes` is less than a whole stage where an operand has fewer lines than a tile.
 // With `boxed`, the output needs no alpha, beta, bias or join, and the copy engine can write it.
 typedef struct { int stage_bytes, boxed; } Traffic;
-typedef struct { global const void *left, *right, *output; } Maps;
+typedef struct { global const void *left, *right, *output, *left_buffer, *right_buffer; } Maps;
 typedef struct { uint memory, slot, parity; } Ring;
 
 INLINE uint full(Ring r, uint slot) { return r.memory + BUFFER_BYTES + 16 * slot; }
@@ -147,11 +147,14 @@ INLINE void multiply(uint memory, int left_kind, Operand left, int right_kind, O
   if (item < STAGES) init_barrier(full(ring, item), 1), init_barrier(empty(ring, item), WARPS);
   publish();
   barrier(CLK_LOCAL_MEM_FENCE);
+  // Three warps check one map each, while they would wait for the first stage.
+  if (warp == 0) require_map_of(maps.left, maps.left_buffer);
+  if (warp == 1) require_map_of(maps.right, maps.right_buffer);
+  if (warp == 2 && traffic.boxed) require_map_of(maps.output, o.to);
   if (warp < WARPS) consume(ring, left_kind, right_kind, warp, maps.output, p, o, traffic.boxed);
   else if (item == 32 * WARPS) feed(ring, left_kind, left, right_kind, right, maps, p, v, traffic.stage_bytes);
 }
 
-// The operands are read only through their maps. They are arguments so that the driver keeps them on the card.
 #define PRODUCT(name, left_kind, right_kind)                                                                   \
   kernel GROUP_OF(32 * WARPS + 32) void name(                                                                  \
       global const void *left, Operand left_operand, global const void *right, Operand right_operand,          \
@@ -159,6 +162,6 @@ INLINE void multiply(uint memory, int left_kind, Operand left, int right_kind, O
       global const void *output_map, Traffic traffic) {                                                        \
     SHARED_MEMORY(memory, 1024 + BUFFER_BYTES + 16 * STAGES);                                                  \
     const Output o = OUTPUT;                                                                                   \
-    const Maps maps = {left_map, right_map, output_map};                                                       \
+    const Maps maps = {left_map, right_map, output_map, left, right};                                          \
     multiply(memory, left_kind, left_operand, right_kind, right_operand, maps, traffic, p, v, o);              \
   }

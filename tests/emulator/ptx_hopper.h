@@ -20,6 +20,7 @@ static float greater(uint a, uint b, int i) { return load(&a, i, TYPE) < load(&b
 static uint larger(uint a, uint b) { return pack(greater(a, b, 0), greater(a, b, 1)); }
 static void publish(void) {}
 static void prefetch_map(const void *map) {}
+static void require_map_of(const Map *m, const void *buffer) { REQUIRE(m->address == (long)buffer); }
 static void pin(float *sum) {}
 static void begin_multiplies(void) {}
 
