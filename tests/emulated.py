@@ -23,6 +23,11 @@ def emulated_include(folder):
     return shutil.copytree(EMULATOR, folder, dirs_exist_ok=True)
 
 
+def can_build():
+    command = ["cc", "-fsyntax-only", "-march=native", "-x", "c", EMULATOR / "opencl.h"]
+    return shutil.which("cc") and subprocess.run(command, capture_output=True).returncode == 0
+
+
 def build(variant, folder):
     """Return a shared library with a function `call_NAME(arguments)` for each kernel."""
     compiler = ["cc", "-w", "-x", "c", "-"]

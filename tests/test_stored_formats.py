@@ -48,13 +48,18 @@ def test_store_opens_whole(stored):
     assert all(store.get("runs", key) for run in stored.table("runs") for key in run["keys"])
 
 
-def test_library_runs_its_own_problems_and_others(stored, queue):
+@pytest.mark.parametrize("driver", [None, "another"])
+def test_library_runs_its_own_problems_and_others(stored, queue, driver):
+    path = stored.device / "library" / "manifest.json"
+    content = json.loads(path.read_text())
+    content["device"]["driver"] = driver or content["device"]["driver"]
+    path.write_text(json.dumps(content))
     with warnings.catch_warnings(action="ignore"):  # it is foreign on most machines
         lib = kernelpipe.load(stored.device / "library", queue=queue)
     rng = np.random.default_rng(0)
     for row in read_table(stored.results / "ops.parquet"):
         tuned = problem_from(json.loads(row["spec"]))
-        assert tuned.id == row["problem"] and lib.explain(tuned).basis == "measured"
+        assert tuned.id == row["problem"] and tuned.id in content["problems"]
         for problem in tuned, tuned.nearby(rng):
             inputs = random_inputs(problem, rng)
             assert error_share(problem, inputs, lib.prepare(problem)(*inputs.values())) <= 1

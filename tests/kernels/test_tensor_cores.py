@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import math
-import platform
 import random
 
 import emulated
@@ -72,10 +71,11 @@ def hopper(device, units):
     return dataclasses.replace(device, kind="gpu", compute_capability=90, compute_units=units)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the emulation is built for x86-64")
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("name", SOLVERS)
 def test_variant_matches_float64_on_the_emulation(name, seed, device, tmp_path, monkeypatch):
+    if not emulated.can_build():
+        pytest.skip("the emulation needs a C compiler with _Float16, such as GCC 12")
     # With few units, a work-group takes several tiles.
     solver = load_solver(
         find_solver(name), hopper(device, 3), emulated.emulated_include(tmp_path / "include")

@@ -1,6 +1,6 @@
 #define BLOCK_KB 128
-#define DEPTH 512
-#define ROWS 6
+#define DEPTH 256
+#define ROWS 4
 #define VECTORS 2
 #define WIDTH 8
 
