@@ -6,12 +6,12 @@
 #define float1 float
 typedef VECTOR_OF(WIDTH) Vector;
 
-// CHAINS independent sums hide the latency of one.
+// CHAINS independent sums hide the latency of one. The compiler fuses each step, whereas fma() is a slow call in PoCL 3.0.
 kernel void multiply_add(global Vector *to, int steps, float factor, float term) {
   Vector sums[CHAINS];
   UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = to[i] + (float)get_global_id(0);
   for (int step = 0; step < steps; step += 16)
-    UNROLL for (int i = 0; i < 16 * CHAINS; i++) sums[i % CHAINS] = fma(sums[i % CHAINS], (Vector)factor, (Vector)term);
+    UNROLL for (int i = 0; i < 16 * CHAINS; i++) sums[i % CHAINS] = sums[i % CHAINS] * factor + term;
   UNROLL for (int i = 1; i < CHAINS; i++) sums[0] += sums[i];
   to[CHAINS + get_global_id(0)] = sums[0];
 }

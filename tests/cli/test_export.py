@@ -25,7 +25,8 @@ def test_c_host_runs_exported_kernels_from_the_manifest(results, tmp_path):
     if not (loader and shutil.which("cc")):
         pytest.skip("needs a C compiler, and Linux to find the OpenCL loader that pyopencl uses")
     host, out = tmp_path / "host", tmp_path / "kernels"
-    search = f"-Wl,-rpath,{Path(loader[0]).parent}"
+    # The old kind of search path also serves the loader, whose driver lies beside it in PoCL's wheel.
+    search = f"-Wl,--disable-new-dtags,-rpath,{Path(loader[0]).parent}"
     subprocess.run(["cc", Path(__file__).with_name("host.c"), loader[0], search, "-o", host], check=True)
     command(results, out)
     shutil.rmtree(results)
