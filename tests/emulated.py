@@ -1,8 +1,6 @@
 """Running the tensor-core solvers with no card: their kernels, built as C, on an emulation of their PTX."""
 
 import ctypes
-import itertools
-import operator
 import re
 import shutil
 import subprocess
@@ -62,19 +60,9 @@ def map_of_boxes(address, sizes, strides, box):
     return [address, *sizes, 1, 1, *strides, 0, *box, *[0] * 6]
 
 
-def map_of_windows(address, sizes, first, last, steps, run):
-    assert sizes[0] % 8 == 0 and run[0] == 64
-    return [
-        address,
-        *sizes,
-        1,
-        *itertools.accumulate(sizes[:3], operator.mul),
-        *run,
-        0,
-        *first,
-        *last,
-        *steps,
-    ]
+def map_of_windows(address, sizes, strides, first, last, steps, run):
+    assert all(stride % 8 == 0 for stride in strides) and run[0] == 64
+    return [address, *sizes, 1, *strides, *run, 0, *first, *last, *steps]
 
 
 def execute(library, variant, problem, inputs):

@@ -9,7 +9,6 @@ Maps describe 16-bit elements with the 128-byte swizzle. Sizes and strides count
 import ctypes
 import functools
 import itertools
-import operator
 import re
 import threading
 import warnings
@@ -38,10 +37,9 @@ def map_of_boxes(queue: Any, buffer: Any, sizes: Sizes, strides: Sizes, box: Siz
 
 
 def map_of_windows(
-    queue: Any, buffer: Any, sizes: Sizes, first: Sizes, last: Sizes, steps: Sizes, run: Sizes
+    queue: Any, buffer: Any, sizes: Sizes, strides: Sizes, first: Sizes, last: Sizes, steps: Sizes, run: Sizes
 ) -> Any:
-    """Return the same for a packed NHWC tensor. `run` is the channels and the windows that one load takes."""
-    strides = tuple(itertools.accumulate(sizes[:-1], operator.mul))
+    """Return the same for an NHWC tensor. `run` is the channels and the windows that one load takes."""
     maps = _maps(queue.context, queue.device)
     return maps.of(buffer, "Im2col", sizes, strides, first, last, *run, (1, *steps, 1))
 

@@ -8,25 +8,10 @@ from typing import NamedTuple
 
 from kernelpipe import Conv, Gemm
 
-from .sizes import round_up
+from .repacking import CHUNK_BYTES, Repack, Stack, repack
+from .sizes import ceil_div, round_up
 
 ALONG, ACROSS, WINDOWS, FILTERS = "along", "across", "windows", "filters"
-CHUNK_BYTES = 16
-
-
-class Repack(NamedTuple):
-    source: str
-    items: int = 0
-    lines: int = 0
-    length: int = 0
-    chunks: int = 0
-    abreast: int = 0
-    width: int = 0
-    strides: tuple[int, int, int, int] = (0, 0, 0, 0)  # of matrices, rows of lines, lines and steps
-
-    @property
-    def argument(self) -> tuple[int, ...]:
-        return (*self[1:-1], *self.strides)
 
 
 class Operand(NamedTuple):
@@ -34,7 +19,7 @@ class Operand(NamedTuple):
     kind: str
     pitch: int
     batch_stride: int
-    repack: Repack | None = None
+    repack: Repack | Stack | None = None
 
     @property
     def buffer(self) -> str:
@@ -60,6 +45,22 @@ class Layout(NamedTuple):
         return (*self[:4], self.vectors, *self[4:])
 
 
+class Window(NamedTuple):
+    h: int = 1
+    w: int = 1
+    out_h: int = 1
+    out_w: int = 1
+    stride_h: int = 1
+    stride_w: int = 1
+    dilation_h: int = 1
+    dilation_w: int = 1
+    pad_top: int = 0
+    pad_left: int = 0
+    s: int = 1
+    channels: int = 1
+    image_stride: int = 1
+
+
 class Product(NamedTuple):
     batches: int
     rows: int
@@ -71,7 +72,7 @@ class Product(NamedTuple):
     layout: Layout
     alpha: float
     beta: float
-    window: tuple[int, ...] = (1,) * 13
+    window: Window = Window()
 
     @property
     def kernel(self) -> str:
@@ -84,36 +85,21 @@ def product_of(problem: Gemm | Conv) -> Product:
     return _of_gemm(problem, chunk) if isinstance(problem, Gemm) else _of_conv(problem, chunk)
 
 
-def _repack(
-    source: str, matrices: int, lines: int, length: int, transposed: bool, chunk: int
-) -> Repack | None:
-    """Return the copy that gives lines of whole chunks, if one is needed. `transposed` is of the source."""
-    chunks = round_up(length, chunk) // chunk
-    sizes = (source, matrices * lines * chunks, lines, length, chunks)
-    if transposed and min(lines, length) > 1:
-        return Repack(*sizes, 2 - chunks % 2, lines, (lines * length, 0, 1, lines))
-    return Repack(*sizes, chunks, lines, (lines * length, 0, length, 1)) if length % chunk else None
-
-
 def _sampled(p: Conv, chunk: int) -> Operand:
     """Return the pixels that a 1×1 filter meets in an NCHW input, as one matrix with the channels last."""
     plane, chunks = p.out_h * p.out_w, round_up(p.c, chunk) // chunk
     strides = (p.c * p.h * p.w, p.w * min(p.stride_h, p.h), p.stride_w, p.h * p.w)
-    repack = Repack("x", p.n * plane * chunks, plane, p.c, chunks, 2 - chunks % 2, p.out_w, strides)
-    return Operand("x", ALONG, chunks * chunk, 0, repack)
+    copy = Repack(p.n, plane, p.c, chunks, 2 - chunks % 2, p.out_w, strides)
+    return Operand("x", ALONG, chunks * chunk, 0, copy)
 
 
 def _matrix(source: str, batches: int, lines: int, length: int, across: bool, chunk: int) -> Operand:
     # Only 16-bit elements can be transposed on their way to the registers.
     if across and chunk == 8:
         pitch = round_up(lines, chunk)
-        return Operand(
-            source, ACROSS, pitch, length * pitch, _repack(source, batches, length, lines, False, chunk)
-        )
+        return Operand(source, ACROSS, pitch, length * pitch, repack(batches, length, lines, False, chunk))
     pitch = round_up(length, chunk)
-    return Operand(
-        source, ALONG, pitch, lines * pitch, _repack(source, batches, lines, length, across, chunk)
-    )
+    return Operand(source, ALONG, pitch, lines * pitch, repack(batches, lines, length, across, chunk))
 
 
 def _of_gemm(p: Gemm, chunk: int) -> Product:
@@ -122,38 +108,54 @@ def _of_gemm(p: Gemm, chunk: int) -> Product:
     return Product(p.batch, p.m, p.n, 1, p.k, a, b, Layout(p.m * p.n, p.n, p.n), p.alpha, p.beta)
 
 
+def _stacked(p: Conv, chunk: int) -> tuple[Operand, Operand, Window]:
+    """Return the input and the filters of a convolution whose channels would fill little of a chunk.
+
+    Each pixel of the copy holds a column of a window, so a whole window is one run of memory: a single tap.
+    Neighbouring windows overlap there.
+    """
+    chunks, last = ceil_div(p.r * p.c, chunk), p.layout == "nhwc"
+    places = p.out_w - 1 + ceil_div(p.s, p.stride_w)  # of a row, a stride apart
+    pitch, length = p.stride_w * chunks * chunk, p.s * chunks * chunk
+    source = (p.r, p.c, p.h, p.w, last, p.stride_h, p.dilation_h, p.pad_top, p.pad_left)
+    x = Operand("x", WINDOWS, pitch, 0, Stack(p.n, chunks, p.out_h, places * p.stride_w, *source))
+    w = Operand("w", FILTERS, length, 0, Stack(p.k, chunks, 1, p.s, p.r, p.c, p.r, p.s, last))
+    image = p.out_h * places * pitch
+    return x, w, Window(p.out_h, places, p.out_h, p.out_w, channels=length, image_stride=image)
+
+
+def _windows(p: Conv, chunk: int) -> tuple[Operand, Operand, Window]:
+    """Return the input and the filters with their channels last."""
+    c, taps, plane, nchw = p.c // p.groups, p.r * p.s, p.h * p.w, p.layout == "nchw"
+    if p.groups == p.dilation_w == 1 and p.r > 1 and c < chunk and p.stride_w <= p.s:
+        return _stacked(p, chunk)
+    padded = round_up(c, chunk)
+    strides = (padded, plane * padded) if nchw else (p.groups * padded, padded)
+    x = Operand("x", WINDOWS, *strides, repack(p.n * p.groups, plane, c, nchw, chunk))
+    w = Operand(
+        "w", FILTERS, taps * padded, p.k // p.groups * taps * padded, repack(p.k, taps, c, nchw, chunk)
+    )
+    steps = (p.stride_h, p.stride_w, p.dilation_h, p.dilation_w, p.pad_top, p.pad_left)
+    return x, w, Window(p.h, p.w, p.out_h, p.out_w, *steps, p.s, padded, p.groups * plane * padded)
+
+
 def _of_conv(p: Conv, chunk: int) -> Product:
     """The output's contiguous side becomes the columns: the filters in NHWC, and the pixels in NCHW."""
-    groups, filters, pixels, _ = p.extents
-    c, taps, plane, nchw = p.c // groups, p.r * p.s, p.out_h * p.out_w, p.layout == "nchw"
-    padded, beta = round_up(c, chunk), float(p.residual)
-    geometry = (p.stride_h, p.stride_w, p.pad_top, p.pad_left, p.out_h, p.out_w)
-    pointwise = taps == groups == 1 and geometry == (1, 1, 0, 0, p.h, p.w)
-    w = Operand("w", FILTERS, taps * padded, filters * taps * padded, _repack("w", p.k, taps, c, nchw, chunk))
-    if nchw:
-        layout = Layout(filters * plane, plane, plane, p.k * plane, filters, p.bias, False, p.relu)
-        if pointwise and chunk == 8 and plane % chunk == 0:
-            w, x = w._replace(kind=ALONG, batch_stride=0), _matrix("x", p.n, plane, c, True, chunk)
-            layout = layout._replace(batch_stride=p.k * plane, bias_stride=0)
-            return Product(p.n, p.k, plane, 1, c, w, x, layout, 1.0, beta)
-        inside = (p.out_h - 1) * p.stride_h < p.h and (p.out_w - 1) * p.stride_w < p.w
-        if taps == groups == 1 and inside and p.pad_top == p.pad_left == 0 and p.h * p.w > 1:
-            w = w._replace(kind=ALONG, batch_stride=0)
-            return Product(1, p.k, pixels, 1, padded, w, _sampled(p, chunk), layout, 1.0, beta)
-        x = Operand(
-            "x", WINDOWS, padded, p.h * p.w * padded, _repack("x", p.n * groups, p.h * p.w, c, True, chunk)
-        )
-    else:
+    (groups, filters, pixels, _), (x, w, window) = p.extents, _windows(p, chunk)
+    plane, length, beta = p.out_h * p.out_w, window.channels, float(p.residual)
+    single = p.r == p.s == groups == 1 and p.pad_top == p.pad_left == 0
+    pointwise = single and (p.stride_h, p.stride_w, p.out_h, p.out_w) == (1, 1, p.h, p.w)
+    taps, matrix = w.pitch // length, w._replace(kind=ALONG, batch_stride=0)
+    if p.layout == "nhwc":
         layout = Layout(filters, p.k, filters, 0, filters, False, p.bias, p.relu)
-        x = Operand(
-            "x", WINDOWS, groups * padded, padded, _repack("x", p.n * groups, p.h * p.w, c, False, chunk)
-        )
         if pointwise:
-            x, w = x._replace(kind=ALONG, batch_stride=0), w._replace(kind=ALONG, batch_stride=0)
-    window = (
-        *(p.h, p.w, p.out_h, p.out_w, p.stride_h, p.stride_w, p.dilation_h, p.dilation_w),
-        *(p.pad_top, p.pad_left, p.s, padded, groups * p.h * p.w * padded),
-    )
-    if nchw:
-        return Product(groups, filters, pixels, taps, padded, w, x, layout, 1.0, beta, window)
-    return Product(groups, pixels, filters, taps, padded, x, w, layout, 1.0, beta, window)
+            x, w = x._replace(kind=ALONG, batch_stride=0), matrix
+        return Product(groups, pixels, filters, taps, length, x, w, layout, 1.0, beta, window)
+    layout = Layout(filters * plane, plane, plane, p.k * plane, filters, p.bias, False, p.relu)
+    if pointwise and chunk == 8 and plane % chunk == 0:
+        x, layout = _matrix("x", p.n, plane, p.c, True, chunk), layout._replace(bias_stride=0)
+        return Product(p.n, p.k, plane, 1, p.c, matrix, x, layout, 1.0, beta)
+    inside = (p.out_h - 1) * p.stride_h < p.h and (p.out_w - 1) * p.stride_w < p.w
+    if single and inside and p.h * p.w > 1:
+        return Product(1, p.k, pixels, 1, length, matrix, _sampled(p, chunk), layout, 1.0, beta)
+    return Product(groups, filters, pixels, taps, length, w, x, layout, 1.0, beta, window)

@@ -12,11 +12,10 @@
 #define PTX_TYPE "bf16"
 #endif
 
-// The shuffle tells the compiler that all lanes have the same value.
-INLINE uint warp_index(void) {
-  uint warp;
-  asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, -1;" : "=r"(warp) : "r"((uint)get_local_id(0) / 32));
-  return warp;
+// Tells the compiler that all lanes have the same value, and keeps it from working the value out again in a loop.
+INLINE uint shared_by_warp(uint value) {
+  asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(value));
+  return value;
 }
 
 INLINE void sync_warp(void) { asm volatile("bar.warp.sync -1;" ::: "memory"); }
@@ -40,6 +39,13 @@ INLINE uint pack(float low, float high) {
   uint pair;
   asm("cvt.rn." PTX_TYPE "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
+}
+
+INLINE float unpack(uint pair, int high) {
+  if (TYPE == BFLOAT16) return as_float(high ? pair & 0xffff0000 : pair << 16);
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((ushort)(high ? pair >> 16 : pair)));
+  return value;
 }
 
 // Starts a copy of 16 bytes, or of zeros with no read.

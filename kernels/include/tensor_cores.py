@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 from kernelpipe import Launch, Solver
 from kernelpipe.solver import Params
 
-from .products import CHUNK_BYTES, Operand, Product, Repack, product_of
+from .products import Operand, Product, product_of
+from .repacking import CHUNK_BYTES, REPACK_ITEMS, Repack
 from .sizes import ceil_div, flat_launch, round_up
 
-REPACK_ITEMS, JOIN_ITEMS = 256, 128  # as in the headers
+JOIN_ITEMS = 128  # as in product_output.h
 STAGING_BYTES = 2048
 REGISTER_FILE = 65536
 # A work-group's most shared memory, by compute capability. OpenCL reports 48 KiB, but builds up to these.
@@ -57,13 +58,13 @@ class TensorCoreSolver(Solver):
         if problem.dtype != params["TYPE"].lower() or (problem.dtype == "float32" and not problem.tf32):
             return False
         p = product_of(problem)
-        padded = [8 * operand.repack.items for operand in (p.left, p.right) if operand.repack]
+        padded = [8 * operand.repack.size for operand in (p.left, p.right) if operand.repack]
         if max(p.rows, p.columns, p.taps * p.length, *padded) > LARGEST_INDEX:
             return False
         # With few filters in a group, nearly all of a tile is waste. The product is for `divide`.
         return problem.op == "gemm" or (
             (problem.groups == 1 or problem.k >= 4 * problem.groups)
-            and (p.taps * p.length + 256) * max(p.length // 4, problem.s) < 2**31
+            and (p.taps * p.length + 256) * max(p.length // 4, p.window.s) < 2**31
         )
 
     def launches(self, params: Params, problem: Any) -> list[Launch]:
@@ -77,10 +78,17 @@ class TensorCoreSolver(Solver):
         launches = [
             self.multiply(params, problem, _tiles(params, p) * splits, splits, (*operands, *finishing))
         ]
-        left, right = (operand.repack or Repack(operand.source) for operand in (p.left, p.right))
+        left, right = (operand.repack or Repack() for operand in (p.left, p.right))
         if items := left.items + right.items:
-            args = (left.source, p.left.buffer, left.argument, right.source, p.right.buffer, right.argument)
-            launches.insert(0, flat_launch("repack", items, REPACK_ITEMS, args))
+            args = (
+                p.left.source,
+                p.left.buffer,
+                left.argument,
+                p.right.source,
+                p.right.buffer,
+                right.argument,
+            )
+            launches.insert(0, flat_launch(left.kernel, items, REPACK_ITEMS, args))
         if splits > 1:
             items = p.batches * p.rows * p.columns // (4 if p.layout.vectors else 1)
             launches.append(flat_launch("join", items, JOIN_ITEMS, finishing))
@@ -88,7 +96,7 @@ class TensorCoreSolver(Solver):
 
     def scratch(self, params: Params, problem: Any) -> dict[str, int]:
         p, splits = product_of(problem), self._split(params, problem)[1]
-        sizes = {o.buffer: CHUNK_BYTES * o.repack.items for o in (p.left, p.right) if o.repack}
+        sizes = {o.buffer: CHUNK_BYTES * o.repack.size for o in (p.left, p.right) if o.repack}
         return sizes | ({"partial": 4 * splits * _partials(p)} if splits > 1 else {})
 
     def _split(self, params: Params, problem: Any) -> tuple[int, int, int]:

@@ -36,13 +36,18 @@ INLINE Place locate(const Walk *p, uint index) {
   return at;
 }
 
-// These serve scalars and vectors. A NaN in x comes through min, max and ReLU.
-#define APPLY(fn, x, y) \
-  ((fn) == ADD ? (x) + (y) : (fn) == MUL ? (x) * (y) : (fn) == MIN ? ((y) < (x) ? (y) : (x)) : ((x) < (y) ? (y) : (x)))
+// A NaN in x comes through ReLU, min and max. This serves scalars and vectors.
 #define RECTIFY(relu, x) ((relu) ? ((x) < 0 ? 0 : (x)) : (x))
 
+// It has no branch, of which NVIDIA's compiler would make a jump table for each element.
+INLINE float apply(int fn, float x, float y) {
+  const float sum = x + y, product = x * y;
+  const int replaced = (fn == MIN & y < x) | (fn == MAX & x < y);
+  return select(select(x, y, replaced), select(sum, product, fn & MUL), fn < MIN);
+}
+
 INLINE float combine(const Walk *p, float x, float y, float added) {
-  const float value = APPLY(p->fn, x, y) + added;
+  const float value = apply(p->fn, x, y) + added;
   return RECTIFY(p->relu, value);
 }
 

@@ -7,15 +7,15 @@ from kernelpipe.device import Device
 from kernelpipe.solver import Params
 
 from . import hopper
-from .products import ACROSS, ALONG, FILTERS, WINDOWS, Operand, Product, product_of
+from .products import ACROSS, ALONG, FILTERS, WINDOWS, Operand, Product, Window, product_of
 from .sizes import ceil_div, round_up
 from .tensor_cores import REGISTER_FILE, SHARED_BYTES, STAGING_BYTES, Pace, TensorCoreSolver
 
-NAMES = ("TILE_M", "TILE_N", "STAGES", "SLOTS", "BAND", "SPLITS")
+NAMES = ("TILE_M", "TILE_N", "DEPTH", "STAGES", "SLOTS", "BAND", "SPLITS")
 TYPES = ("FLOAT16", "BFLOAT16")
-STEPS, LINE_BYTES = 64, 128  # of a stage
-FMAS_PER_CYCLE = 2048
-LEAST_STAGE_CYCLES = 260
+STEPS, LINE_BYTES = 64, 128  # of a layer
+FMAS_PER_CYCLE = 4096
+LEAST_LAYER_CYCLES, LEAST_STAGE_CYCLES = 128, 260
 RESERVED_BYTES = 1024  # of shared memory, by the card for each work-group
 
 
@@ -24,6 +24,7 @@ class WgmmaSolver(TensorCoreSolver):
     space = {
         "TILE_M": [64, 128, 256],
         "TILE_N": [32, 64, 128, 192, 256],
+        "DEPTH": [128, 256, 512],
         "STAGES": [2, 3, 4, 5, 6, 8, 12, 16],
         "SLOTS": [1, 2, 4],
         "BAND": [1, 4, 8, 16],
@@ -42,12 +43,13 @@ class WgmmaSolver(TensorCoreSolver):
         p = product_of(problem)
         if WINDOWS in (p.left.kind, p.right.kind):
             # The limits of a map of windows. Few channels would leave most of each stage empty.
+            v = p.window
             return (
                 problem.groups == 1
                 and p.length >= 16
-                and max(problem.stride_h, problem.stride_w) <= 8
-                and max((problem.r - 1) * problem.dilation_h, (problem.s - 1) * problem.dilation_w) < 256
-                and all(-128 <= corner < 128 for pair in _corners(problem) for corner in pair)
+                and max(v.stride_h, v.stride_w) <= 8
+                and max((p.taps // v.s - 1) * v.dilation_h, (v.s - 1) * v.dilation_w) < 256
+                and all(-128 <= corner < 128 for pair in _corners(v) for corner in pair)
             )
         return p.right.kind != ACROSS or params["TILE_N"] % 64 == 0
 
@@ -58,20 +60,21 @@ class WgmmaSolver(TensorCoreSolver):
         return hopper.retarget(binary)
 
     def tiles(self, params: Params) -> list[int]:
-        return [params["TILE_M"], params["TILE_N"], STEPS]
+        return [params["TILE_M"], params["TILE_N"], STEPS * _layers(params)]
 
     def pace(self, params: Params, product: Product) -> Pace:
         p, tile_m, tile_n = product, params["TILE_M"], params["TILE_N"]
         lines = _loaded(p.left, tile_m, p.rows) + _loaded(p.right, tile_n, p.columns)
-        cycles = max(LEAST_STAGE_CYCLES, tile_m * tile_n * STEPS / FMAS_PER_CYCLE)
-        return Pace(p.taps * ceil_div(p.length, STEPS), lines * LINE_BYTES, cycles)
+        cycles = _layers(params) * max(LEAST_LAYER_CYCLES, tile_m * tile_n * STEPS / FMAS_PER_CYCLE)
+        stages = ceil_div(p.taps * ceil_div(p.length, STEPS), _layers(params))
+        return Pace(stages, lines * params["DEPTH"], max(LEAST_STAGE_CYCLES, cycles))
 
     def multiply(
         self, params: Params, problem: Any, tiles: int, splits: int, args: tuple[Any, ...]
     ) -> Launch:
         p, items = product_of(problem), 32 * (_warps(params) + 1)
         out = p.layout
-        plain = splits == p.alpha == 1 and not (p.beta or out.bias_by_row or out.bias_by_column)
+        plain = splits == p.alpha == 1 and not p.beta
         boxed = plain and out.plane == p.columns == out.row_stride and p.columns % 8 == 0
         sizes, strides = (p.columns, p.rows, p.batches), (out.row_stride, out.batch_stride)
         maps = (
@@ -93,12 +96,16 @@ def _warps(params: Params) -> int:
     return 8 if params["TILE_M"] > 64 else 4
 
 
+def _layers(params: Params) -> int:
+    return params["DEPTH"] // LINE_BYTES
+
+
 def _sums(params: Params) -> int:
     return params["TILE_M"] * params["TILE_N"] // (32 * _warps(params))
 
 
 def _memory(params: Params) -> int:
-    stage = (params["TILE_M"] + params["TILE_N"]) * LINE_BYTES + 16
+    stage = (params["TILE_M"] + params["TILE_N"]) * params["DEPTH"] + 16
     return 1024 + params["STAGES"] * stage + _warps(params) * params["SLOTS"] * STAGING_BYTES
 
 
@@ -109,10 +116,10 @@ def _loaded(operand: Operand, tile: int, extent: int) -> int:
     )
 
 
-def _corners(p: Any) -> tuple[tuple[int, int], tuple[int, int]]:
+def _corners(v: Window) -> tuple[tuple[int, int], tuple[int, int]]:
     """Return how far the first and the last window start from the first and the last pixel, as x and y."""
-    last = (p.pad_right - (p.s - 1) * p.dilation_w, p.pad_bottom - (p.r - 1) * p.dilation_h)
-    return (-p.pad_left, -p.pad_top), last
+    x, y = (v.out_w - 1) * v.stride_w - v.pad_left, (v.out_h - 1) * v.stride_h - v.pad_top
+    return (-v.pad_left, -v.pad_top), (x - (v.w - 1), y - (v.h - 1))
 
 
 def _boxes(buffer: str, *description: tuple[int, ...]) -> Computed:
@@ -131,5 +138,7 @@ def _map(problem: Any, operand: Operand, tile: int, extent: int) -> Computed:
         return _boxes(
             operand.buffer, (p.length, p.taps, extent), (p.length, operand.pitch), (STEPS, 1, lines)
         )
-    sizes, steps = (p.length, problem.w, problem.h, problem.n), (problem.stride_w, problem.stride_h)
-    return Computed(operand.buffer, hopper.map_of_windows, (sizes, *_corners(problem), steps, (STEPS, lines)))
+    v = p.window
+    tensor = (p.length, v.w, v.h, problem.n), (operand.pitch, v.w * operand.pitch, v.image_stride)
+    windows = (*_corners(v), (v.stride_w, v.stride_h), (STEPS, lines))
+    return Computed(operand.buffer, hopper.map_of_windows, (*tensor, *windows))

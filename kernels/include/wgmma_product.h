@@ -9,14 +9,16 @@
 
 #define WARPS (4 * WARPGROUPS)
 #define SUMS (DRAIN_BLOCKS * TILE_N / 2)
-#define STEPS 64  // of a stage: 128 bytes, the width of the swizzle
+#define STEPS 64  // of a layer: 128 bytes, the width of the swizzle
+#define LAYERS (DEPTH / 128)  // of a stage. They share its barriers, which a small tile cannot hide
 #define BLOCK_BYTES (64 * 128)
-#define STAGE_BYTES ((TILE_M + TILE_N) * 128)
+#define LAYER_BYTES ((TILE_M + TILE_N) * 128)
+#define STAGE_BYTES (LAYERS * LAYER_BYTES)
 #define RING_BYTES (STAGES * STAGE_BYTES)
 #define BUFFER_BYTES (RING_BYTES + WARPS * SLOTS * STAGING_BYTES)
 
 // `stage_bytes` is less than a whole stage where an operand has fewer lines than a tile.
-// With `boxed`, the output needs no alpha, beta, bias or join, and the copy engine can write it.
+// With `boxed`, the output needs no alpha, beta or join, and the copy engine can write it.
 typedef struct { int stage_bytes, boxed; } Traffic;
 typedef struct { global const void *left, *right, *output, *left_buffer, *right_buffer; } Maps;
 typedef struct { uint memory, slot, parity; } Ring;
@@ -28,7 +30,7 @@ INLINE void advance(Ring *r) {
   if (++r->slot == STAGES) r->slot = 0, r->parity ^= 1;
 }
 
-// Where a stage is in its sum: the first step, or in a convolution the first channel, and the filter's tap.
+// Where a layer is in its sum: the first step, or in a convolution the first channel, and the filter's tap.
 typedef struct { int step, tap, down, right; } Depth;
 
 INLINE void fetch(int kind, int lines, global const void *map, Window v, Corner c, Depth d, int line, int extent,
@@ -49,35 +51,56 @@ INLINE void feed(Ring ring, int left_kind, Operand left, int right_kind, Operand
   for (uint index = get_group_id(0); index < count_tiles(p) * p.splits; index += get_num_groups(0)) {
     const Tile t = locate(p, index);
     Corner c = {0, 0, 0};
-    Depth d = {t.first * STEPS, 0, 0, 0};
+    Depth d = {t.first * LAYERS * STEPS, 0, 0, 0};
     if (windowed) {
-      const uint per_tap = CEIL_DIV(v.channels, STEPS);
+      const uint per_tap = CEIL_DIV((uint)v.channels, STEPS);
       c = corner_of(v, left_kind == WINDOWS ? t.row : t.column);
-      d.step = t.first % per_tap * STEPS, d.tap = t.first / per_tap;
+      d.step = t.first * LAYERS % per_tap * STEPS, d.tap = t.first * LAYERS / per_tap;
       d.down = (uint)d.tap / v.s, d.right = (uint)d.tap % v.s;
     }
 #pragma unroll 1
     for (int stage = t.first; stage < t.last; stage++, advance(&ring)) {
-      const uint to = ring.memory + ring.slot * STAGE_BYTES, landed = full(ring, ring.slot);
+      const uint landed = full(ring, ring.slot);
       await_phase(empty(ring, ring.slot), ring.parity ^ 1);
       arrive_expecting(landed, bytes);
-      fetch(left_kind, TILE_M, maps.left, v, c, d, t.row, p.rows, left.batch_stride ? t.batch : 0, to, landed);
-      fetch(right_kind, TILE_N, maps.right, v, c, d, t.column, p.columns, right.batch_stride ? t.batch : 0,
-            to + TILE_M * 128, landed);
-      d.step += STEPS;
-      if (windowed && d.step >= v.channels) {
-        d.step = 0, d.tap++;
-        if (++d.right == v.s) d.right = 0, d.down++;
+      UNROLL for (int layer = 0; layer < LAYERS; layer++) {
+        const uint to = ring.memory + ring.slot * STAGE_BYTES + layer * LAYER_BYTES;
+        fetch(left_kind, TILE_M, maps.left, v, c, d, t.row, p.rows, left.batch_stride ? t.batch : 0, to, landed);
+        fetch(right_kind, TILE_N, maps.right, v, c, d, t.column, p.columns, right.batch_stride ? t.batch : 0,
+              to + TILE_M * 128, landed);
+        // The layers past a sum's end lie past the last tap's channels, where the copy engine gives zeros.
+        d.step += STEPS;
+        if (windowed && d.step >= v.channels && (d.tap + 1) * v.channels < p.length) {
+          d.step = 0, d.tap++;
+          if (++d.right == v.s) d.right = 0, d.down++;
+        }
       }
     }
   }
 }
 
-// Describes a quarter of a stage to wgmma. Eight rows of the swizzle take 1024 bytes, and where a row holds
+// Describes a quarter of a layer to wgmma. Eight rows of the swizzle take 1024 bytes, and where a row holds
 // lines and not steps, the next 64 lines are a block further on.
-INLINE ulong describe(int kind, uint at, int quarter) {
-  const uint start = (at & 0x3ffff) / 16 + quarter * (kind == ACROSS ? 2048 : 32) / 16;
+INLINE ulong describe(int kind, uint chunk, int quarter) {
+  const uint start = chunk + (quarter / 4 * LAYER_BYTES + quarter % 4 * (kind == ACROSS ? 2048 : 32)) / 16;
   return (1ul << 62 | 1024ul / 16 << 32) | (start + ((kind == ACROSS ? BLOCK_BYTES / 16 : 1) << 16));
+}
+
+INLINE void add_bias(Output o, Product p, Tile t, float *sums, uint top) {
+  const uint lane = get_local_id(0) % 32, first = t.batch * o.layout.bias_stride;
+  if (o.layout.bias_by_row) {
+    UNROLL for (int i = 0; i < 2 * DRAIN_BLOCKS; i++) {
+      const float bias = load(o.bias, first + min(top + i / 2 * 64 + i % 2 * 8 + lane / 4, p.rows - 1u), TYPE);
+      UNROLL for (int j = 0; j < TILE_N / 4; j++) sums[i / 2 * TILE_N / 2 + j / 2 * 4 + i % 2 * 2 + j % 2] += bias;
+    }
+  }
+  UNROLL for (int i = 0; i < SUMS; i++) pin(sums + i);
+  if (o.layout.bias_by_column) {
+    UNROLL for (int j = 0; j < TILE_N / 8; j++) {
+      const uint pair = ((global const uint *)o.bias)[(first + min(t.column + 8 * j, p.columns - 8)) / 2 + lane % 4];
+      UNROLL for (int i = 0; i < 4 * DRAIN_BLOCKS; i++) sums[i / 4 * TILE_N / 2 + 4 * j + i % 4] += unpack(pair, i % 2);
+    }
+  }
 }
 
 // Rounds a warp's sums into its SLOTS of staging, 16 rows by 64 columns each, for the copy engine to write.
@@ -113,13 +136,13 @@ INLINE void consume(Ring ring, int left_kind, int right_kind, uint warp, global 
     uint before = 0;
 #pragma unroll 1
     for (int stage = 0; stage < stages; stage++, advance(&ring)) {
-      const uint at = ring.memory + ring.slot * STAGE_BYTES;
+      const uint at = (ring.memory & 0x3ffff) / 16 + ring.slot * (STAGE_BYTES / 16);
       await_phase(full(ring, ring.slot), ring.parity);
       begin_multiplies();
-      UNROLL for (int quarter = 0; quarter < 4; quarter++) {
+      UNROLL for (int quarter = 0; quarter < 4 * LAYERS; quarter++) {
         UNROLL for (int block = 0; block < DRAIN_BLOCKS; block++)
-          wgmma(sums + block * TILE_N / 2, describe(left_kind, at + (first_block + block) * BLOCK_BYTES, quarter),
-                describe(right_kind, at + TILE_M * 128, quarter), left_kind == ACROSS, right_kind == ACROSS);
+          wgmma(sums + block * TILE_N / 2, describe(left_kind, at + (first_block + block) * (BLOCK_BYTES / 16), quarter),
+                describe(right_kind, at + TILE_M * 8, quarter), left_kind == ACROSS, right_kind == ACROSS);
       }
       commit_multiplies();
       // This stage's multiplies go on while the one before is released and the next is awaited.
@@ -132,7 +155,7 @@ INLINE void consume(Ring ring, int left_kind, int right_kind, uint warp, global 
     UNROLL for (int i = 0; i < SUMS; i++) pin(sums + i);
     if (leads()) arrive(empty(ring, before));
     const uint top = t.row + 64 * first_block + warp % 4 * 16;
-    if (TILE_N % 64 == 0 && boxed) hand_over(o, map, p, t, sums, staging, &slot, top);
+    if (TILE_N % 64 == 0 && boxed) add_bias(o, p, t, sums, top), hand_over(o, map, p, t, sums, staging, &slot, top);
     else drain(o, p, t, sums, staging, top, t.column, 64);
   }
   if (leads()) AWAIT_STORES(0);
@@ -140,12 +163,14 @@ INLINE void consume(Ring ring, int left_kind, int right_kind, uint warp, global 
 
 INLINE void multiply(uint memory, int left_kind, Operand left, int right_kind, Operand right, Maps maps,
                      Traffic traffic, Product p, Window v, Output o) {
-  const Ring ring = {(memory + 1023) / 1024 * 1024, 0, 0};
-  const uint item = get_local_id(0), warp = warp_index();
+  const Ring ring = {shared_by_warp((memory + 1023) / 1024 * 1024), 0, 0};
+  const uint item = get_local_id(0), warp = shared_by_warp(item / 32);
   if (item == 32 * WARPS) prefetch_map(maps.left), prefetch_map(maps.right);
-  if (item == 0 && traffic.boxed) prefetch_map(maps.output);
-  if (item < STAGES) init_barrier(full(ring, item), 1), init_barrier(empty(ring, item), WARPS);
-  publish();
+  if (item == 32 && traffic.boxed) prefetch_map(maps.output);
+  if (item == 0) {
+    UNROLL for (int slot = 0; slot < STAGES; slot++) init_barrier(full(ring, slot), 1), init_barrier(empty(ring, slot), WARPS);
+    publish();
+  }
   barrier(CLK_LOCAL_MEM_FENCE);
   // Three warps check one map each, while they would wait for the first stage.
   if (warp == 0) require_map_of(maps.left, maps.left_buffer);

@@ -18,7 +18,7 @@ INLINE void compute_chunk(TENSOR_OP_ARGUMENTS, uint count, int type) {
     for (; contiguous && left >= 8; left -= 8, at.a += 8, at.b += 8 * row.b, at.c += 8) {
       const float8 x = alpha0 * load8(a, at.a, type);
       const float8 y = alpha1 * (row.b ? load8(b, at.b, type) : (float8)load(b, at.b, type));
-      float8 value = APPLY(p.fn, x, y);
+      float8 value = p.fn == ADD ? x + y : p.fn == MUL ? x * y : p.fn == MIN ? (y < x ? y : x) : (x < y ? y : x);
       if (beta != 0) value += beta * load8(c, at.c, type);
       value = RECTIFY(p.relu, value);
       if (type == FLOAT32) vstore8(value, 0, (global float *)c + at.c);

@@ -29,13 +29,17 @@ INLINE void sum_rows(TENSOR_OP_ARGUMENTS, global float *partial, uint chunk, int
         if (span > 1) packs[d] = load_pack(b, at, type);
         else singles[d] = load(b, at, type);
       }
-      EACH_COLUMN(i) {
-        float part = 0;
-        UNROLL for (int d = 0; d < DEPTH; d++) {
-          const float y = alpha1 * (span > 1 ? unpack(&packs[d], i, type) : singles[d]);
-          part += row + d * WAYS < end ? APPLY(p.fn, x[i], y) : 0;
+      // With one branch for all, the loads stay ahead of the arithmetic.
+      UNROLL for (int fn = ADD; fn <= MAX; fn++) {
+        if (fn != p.fn) continue;
+        EACH_COLUMN(i) {
+          float part = 0;
+          UNROLL for (int d = 0; d < DEPTH; d++) {
+            const float y = alpha1 * (span > 1 ? unpack(&packs[d], i, type) : singles[d]), value = apply(fn, x[i], y);
+            part += row + d * WAYS < end ? value : 0;
+          }
+          sums[i] += part;
         }
-        sums[i] += part;
       }
     }
   }

@@ -24,6 +24,8 @@ class TensorOpSquash(TensorOpSolver):
             (8, 64, 4),
             (16, 16, 16),
             (32, 8, 8),
+            (32, 16, 8),
+            (16, 32, 16),
         ]
     ]
 

@@ -13,7 +13,7 @@ static void *in_shared(uint at, uint bytes) {
   return shared + (REQUIRE(at >= FIRST_SHARED && at + bytes <= shared_end && at % bytes == 0) ? at : 0);
 }
 
-static uint warp_index(void) { return item / 32; }
+static uint shared_by_warp(uint value) { return value; }
 static void sync_warp(void) { meet(&warps[item / 32], 32); }
 static uint *offer_of(uint lane) { return offered[item / 32 * 32 + lane]; }
 static void write_two_if(int wanted, uint to, const float *values) { wanted && memcpy(in_shared(to, 8), values, 8); }
@@ -25,6 +25,8 @@ static uint pack(float low, float high) {
   store(&pair, 0, TYPE, low), store(&pair, 1, TYPE, high);
   return pair;
 }
+
+static float unpack(uint pair, int high) { return load(&pair, high, TYPE); }
 
 static struct { uint count, commits; struct { uint to, commit; const uchar *from; } each[128]; } copies[MOST_ITEMS];
 

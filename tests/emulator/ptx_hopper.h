@@ -81,7 +81,7 @@ static void store_matrices(uint row, const uint *from) {
   sync_warp();
 }
 
-static struct { uint count, commits; struct { float *sums; ulong of[2]; int across[2]; uint commit; } each[16]; } products[MOST_ITEMS];
+static struct { uint count, commits; struct { float *sums; ulong of[2]; int across[2]; uint commit; } each[64]; } products[MOST_ITEMS];
 
 static void wgmma(float *sums, ulong left, ulong right, int left_across, int right_across) {
   __typeof__(*products) *p = &products[item];

@@ -26,9 +26,9 @@ FIXED = [
     Gemm(m=264, n=264, k=8, batch=2, trans_b=True),
     *(
         Conv(n=2, c=c, h=h, w=h, k=24, r=r, s=r, pad_top=r // 2, pad_left=r // 2, layout=layout, **fused)
-        for c, h, r in [(72, 4, 1), (24, 7, 3), (200, 2, 3)]
+        for c, h, r in [(72, 4, 1), (24, 7, 3), (200, 2, 3), (3, 8, 5)]
         for layout in ("nchw", "nhwc")
-        for fused in [{"relu": True}, {"bias": True, "residual": True}]
+        for fused in [{"relu": True}, {"bias": True}, {"bias": True, "residual": True}]
     ),
 ]
 
@@ -85,7 +85,7 @@ def test_variant_matches_float64_on_the_emulation(name, seed, device, tmp_path, 
     library, rng = emulated.build(variant, tmp_path), np.random.default_rng(seed)
     problems = problems_for(variant, rng, 8, 2e7)
     kernels = {launch.kernel for problem in problems for launch in variant.plan(problem).launches}
-    assert seed or len(kernels) == 6
+    assert seed or len(kernels) == (6 if solver.op == "gemm" else 7)
     for problem in problems:
         inputs = random_inputs(problem, rng)
         share = error_share(problem, inputs, emulated.execute(library, variant, problem, inputs))

@@ -1,0 +1,79 @@
+"""The copies that give the tensor cores lines of whole chunks: product_repack.h and product_stack.h."""
+
+from typing import NamedTuple
+
+from .sizes import ceil_div
+
+CHUNK_BYTES = 16
+REPACK_ITEMS, TURNS = 256, 4  # as in the header
+
+
+class Repack(NamedTuple):
+    matrices: int = 0
+    lines: int = 0
+    length: int = 0
+    chunks: int = 0
+    abreast: int = 1
+    width: int = 0
+    strides: tuple[int, int, int, int] = (0, 0, 0, 0)  # of matrices, rows of lines, lines and steps
+
+    @property
+    def kernel(self) -> str:
+        return "repack"
+
+    @property
+    def size(self) -> int:
+        """The chunks of the copy."""
+        return self.matrices * self.lines * self.chunks
+
+    @property
+    def items(self) -> int:
+        return self.matrices * self.lines * self.abreast * ceil_div(self.chunks, TURNS * self.abreast)
+
+    @property
+    def argument(self) -> tuple[int, ...]:
+        return (self.items, *self[1:-1], *self.strides)
+
+
+class Stack(NamedTuple):
+    images: int
+    chunks: int
+    height: int
+    width: int
+    r: int
+    c: int
+    h: int
+    w: int
+    channels_last: bool
+    stride: int = 1
+    dilation: int = 1
+    pad_top: int = 0
+    pad_left: int = 0
+
+    @property
+    def kernel(self) -> str:
+        return "stack"
+
+    @property
+    def size(self) -> int:
+        return self.images * self.height * self.width * self.chunks
+
+    @property
+    def items(self) -> int:
+        return self.size
+
+    @property
+    def argument(self) -> tuple[int, ...]:
+        c, h, w = self.c, self.h, self.w
+        strides = (w * c, c, 1) if self.channels_last else (w, 1, h * w)
+        return (self.items, *self[1:8], *self[9:], c * h * w, *strides)
+
+
+def repack(matrices: int, lines: int, length: int, transposed: bool, chunk: int) -> Repack | None:
+    """Return the copy that gives lines of whole chunks, if one is needed. `transposed` is of the source."""
+    chunks = ceil_div(length, chunk)
+    sizes = (matrices, lines, length, chunks)
+    if transposed and min(lines, length) > 1:
+        return Repack(*sizes, 2 - chunks % 2, lines, (lines * length, 0, 1, lines))
+    abreast = chunks if chunks < 8 * TURNS else ceil_div(chunks, TURNS)
+    return Repack(*sizes, abreast, lines, (lines * length, 0, length, 1)) if length % chunk else None
