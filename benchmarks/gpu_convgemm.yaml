@@ -5,7 +5,7 @@ workloads:
 solvers:
   - conv_convgemm
   - {name: conv_tiled, space: {TILE_M: 32, TILE_N: [64, 128], TILE_K: [16, 32], ITEM_M: 8, SLICES: 1}}
-  - {name: conv_direct, space: {FILTERS: [16, 32], ROWS: [2, 4], ACROSS: [16, 32], LOCAL_FLOATS: 8192}}
+  - {name: conv_3x3, space: {FILTERS: [8, 16], ROWS: [1, 2], BLOCKS: [2, 4], ACROSS: [8, 16], CHANNELS: [2, 4]}}
 baselines: [clblast]
 search: {budget: 193, rounds: 1, finalists: 4}
 timing: {budget_s: 0.005}

@@ -22,45 +22,59 @@ typedef struct {
   global void *to, global float *partial, global const void *bias, Layout layout, float alpha, float beta
 #define OUTPUT {to, partial, bias, layout, alpha, beta}
 
-// What the rows of one or four neighbouring columns share.
-typedef struct {
-  uint at, first_bias;
-  float bias[4];
-} Columns;
-
-INLINE Columns columns_at(Output o, uint batch, uint column, int count) {
-  Columns c;
-  c.at = batch * o.layout.batch_stride + column / o.layout.plane * o.layout.plane_stride + column % o.layout.plane;
-  c.first_bias = batch * o.layout.bias_stride;
-  UNROLL for (int i = 0; i < 4; i++)
-    c.bias[i] = i < count && o.layout.bias_by_column ? load(o.bias, c.first_bias + column + i, TYPE) : 0;
-  return c;
-}
-
 INLINE void write_floats(global float *to, const float *values) {
   float4 four;
   four.x = values[0], four.y = values[1], four.z = values[2], four.w = values[3];
   *(global float4 *)to = four;
 }
 
-INLINE void finish(Output o, Columns c, uint row, float *values, int count) {
-  const uint at = c.at + row * o.layout.row_stride;
-  const float bias = o.layout.bias_by_row ? load(o.bias, c.first_bias + row, TYPE) : 0;
-  UNROLL for (int i = 0; i < 4; i++)
-    if (i < count) values[i] = o.alpha * values[i] + (bias + c.bias[i]);
-  if (o.beta != 0) {
-    UNROLL for (int i = 0; i < 4; i++)
-      if (i < count) values[i] += o.beta * load(o.to, at + i, TYPE);
+INLINE void read_floats(float *values, global const float *from) {
+  const float4 four = *(global const float4 *)from;
+  values[0] = four.x, values[1] = four.y, values[2] = four.z, values[3] = four.w;
+}
+
+INLINE void read_output(float *values, global const void *from, uint at, int count) {
+  if (count == 1) values[0] = load(from, at, TYPE);
+  else if (TYPE == FLOAT32) read_floats(values, (global const float *)from + at);
+  else {
+    const uint2 four = *(global const uint2 *)((global const ushort *)from + at);
+    UNROLL for (int i = 0; i < 4; i++) values[i] = unpack(i < 2 ? four.x : four.y, i % 2);
   }
-  UNROLL for (int i = 0; i < 4; i++)
-    if (i < count && o.layout.relu && values[i] < 0) values[i] = 0;
-  if (count == 1) store(o.to, at, TYPE, values[0]);
-  else if (TYPE == FLOAT32) write_floats((global float *)o.to + at, values);
+}
+
+INLINE void write_output(global void *to, uint at, const float *values, int count) {
+  if (count == 1) store(to, at, TYPE, values[0]);
+  else if (TYPE == FLOAT32) write_floats((global float *)to + at, values);
   else {
     uint2 four;
     four.x = pack(values[0], values[1]), four.y = pack(values[2], values[3]);
-    *(global uint2 *)((global ushort *)o.to + at) = four;
+    *(global uint2 *)((global ushort *)to + at) = four;
   }
+}
+
+// Writes `total` values: `count` neighbouring columns of every `count`th row. Each option is one branch for all
+// of them, so their loads are in flight together.
+INLINE void finish(Output o, Product p, uint batch, uint row, uint column, float *values, int count, int total) {
+  const Layout l = o.layout;
+  const uint at = batch * l.batch_stride + column / l.plane * l.plane_stride + column % l.plane, last = p.rows - 1;
+  float added[4] = {0};
+  if (l.bias_by_column) read_output(added, o.bias, batch * l.bias_stride + column, count);
+  UNROLL for (int i = 0; i < total; i++) values[i] = o.alpha * values[i] + added[i % count];
+  if (l.bias_by_row) {
+    UNROLL for (int i = 0; i < total; i++) values[i] += load(o.bias, batch * l.bias_stride + min(row + i / count * count, last), TYPE);
+  }
+  if (o.beta != 0) {
+    UNROLL for (int i = 0; i < total; i += count) {
+      UNROLL for (int j = 0; j < count; j++) added[j] = 0;
+      if (row + i <= last) read_output(added, o.to, at + (row + i) * l.row_stride, count);
+      UNROLL for (int j = 0; j < count; j++) values[i + j] += o.beta * added[j];
+    }
+  }
+  if (l.relu) {
+    UNROLL for (int i = 0; i < total; i++) values[i] = values[i] < 0 ? 0 : values[i];
+  }
+  UNROLL for (int i = 0; i < total; i += count)
+    if (row + i <= last) write_output(o.to, at + (row + i) * l.row_stride, values + i, count);
 }
 
 INLINE global float *partial_at(Output o, Product p, uint split, uint batch, uint row, uint column) {
@@ -70,21 +84,28 @@ INLINE global float *partial_at(Output o, Product p, uint split, uint batch, uin
 // The XOR spreads four rows over the banks.
 INLINE uint staged(uint staging, uint row, uint column) { return staging + 4 * (32 * row + (column ^ row % 4 * 8)); }
 
-// Each lane takes `count` neighbouring columns of the staged piece.
-INLINE void drain_piece(Output o, Product p, Tile t, uint staging, uint top, uint left, int count) {
-  const uint lane = get_local_id(0) % 32, column = lane * count % 32;
+// Each lane takes four neighbouring columns of every fourth row of the staged piece.
+INLINE void drain_fours(Output o, Product p, Tile t, uint staging, uint top, uint left) {
+  const uint lane = get_local_id(0) % 32, row = lane / 8, column = lane % 8 * 4;
   if (left + column >= p.columns) return;
-  Columns c;
-  if (p.splits == 1) c = columns_at(o, t.batch, left + column, count);
-#pragma unroll 4
-  for (int turn = 0; turn < 16; turn += count) {
-    const uint row = turn + lane * count / 32;
+  float values[16];
+  UNROLL for (int i = 0; i < 16; i += 4) read_four(values + i, staged(staging, row, column) + 128 * i);
+  if (p.splits == 1) finish(o, p, t.batch, top + row, left + column, values, 4, 16);
+  else {
+    UNROLL for (int i = 0; i < 16; i += 4)
+      if (top + row + i < p.rows) write_floats(partial_at(o, p, t.split, t.batch, top + row + i, left + column), values + i);
+  }
+}
+
+// Each lane takes one column. More rows at once would cost the registers that a second work-group needs.
+INLINE void drain_singles(Output o, Product p, Tile t, uint staging, uint top, uint left) {
+  const uint column = get_local_id(0) % 32;
+  if (left + column >= p.columns) return;
+#pragma unroll 1
+  for (int row = 0; row < 16; row += 4) {
     float values[4];
-    if (count == 1) read_one(values, staged(staging, row, column));
-    else read_four(values, staged(staging, row, column));
-    if (top + row >= p.rows) continue;
-    if (p.splits == 1) finish(o, c, top + row, values, count);
-    else if (count == 4) write_floats(partial_at(o, p, t.split, t.batch, top + row, left + column), values);
+    UNROLL for (int i = 0; i < 4; i++) read_one(values + i, staged(staging, i, column) + 128 * row);
+    finish(o, p, t.batch, top + row, left + column, values, 1, 4);
   }
 }
 
@@ -102,8 +123,8 @@ INLINE void drain(Output o, Product p, Tile t, const float *sums, uint staging, 
     UNROLL for (int i = 0; i < DRAIN_BLOCKS * DRAIN_COLUMNS / 4; i++)
       write_two_if(i / 8 == piece, staged(staging, lane / 4 + i % 2 * 8, i % 8 / 2 * 8 + lane % 4 * 2), sums + 2 * i);
     sync_warp();
-    if (o.layout.vectors || p.splits > 1) drain_piece(o, p, t, staging, row, column, 4);
-    else drain_piece(o, p, t, staging, row, column, 1);
+    if (o.layout.vectors || p.splits > 1) drain_fours(o, p, t, staging, row, column);
+    else drain_singles(o, p, t, staging, row, column);
   }
 }
 
@@ -115,13 +136,12 @@ INLINE void join_columns(Output o, Product p, int count) {
 #pragma unroll 8
   for (int split = 0; split < p.splits; split++) {
     global const float *from = partial_at(o, p, split, batch, row, column);
-    if (count == 1) values[0] += *from;
-    else {
-      const float4 four = *(global const float4 *)from;
-      values[0] += four.x, values[1] += four.y, values[2] += four.z, values[3] += four.w;
-    }
+    float part[4];
+    if (count == 1) part[0] = *from;
+    else read_floats(part, from);
+    UNROLL for (int i = 0; i < count; i++) values[i] += part[i];
   }
-  finish(o, columns_at(o, batch, column, count), row, values, count);
+  finish(o, p, batch, row, column, values, count, count);
 }
 
 // Adds a sum's splits in a fixed order, so the result is the same from run to run.

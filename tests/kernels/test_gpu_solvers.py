@@ -18,7 +18,15 @@ from kernelpipe.tuning.search import propose
 
 SOLVERS = [
     *("gemm_plain", "gemm_skinny", "gemm_tiled"),
-    *("conv_depthwise", "conv_direct", "conv_plain", "conv_reduce", "conv_tiled", "conv_winograd"),
+    *(
+        "conv_3x3",
+        "conv_depthwise",
+        "conv_direct",
+        "conv_plain",
+        "conv_reduce",
+        "conv_tiled",
+        "conv_winograd",
+    ),
 ]
 PROBLEMS = 40
 
@@ -40,6 +48,9 @@ def draw(name, rng):
         return problem.replace(
             **dense, **pads, r=r, s=r, c=15 + size(rng, 60), h=problem.h + 4, w=problem.w + 4
         )
+    if name == "conv_3x3":
+        steps = {**dense, "groups": problem.groups}
+        return problem.replace(**steps, r=3, s=3, h=problem.h + 4, w=problem.w + 4, residual=pick(rng, 0, 1))
     if name == "conv_reduce":
         h, w = size(rng, 7), size(rng, 7)
         return problem.replace(**dense, **dict.fromkeys(sides, 0), c=size(rng, 3000), h=h, r=h, w=w, s=w)
