@@ -2,7 +2,7 @@
 
     pip install kernel_tuner && python benchmarks/kernel_tuner_race.py FOLDER
 
-The kernel is gemm_tiled's, untransposed and with its sum whole: 626 points on a GPU. Both tuners verify
+The kernel is gemm_tiled's, untransposed and with its sum whole: 526 points on a GPU. Both tuners verify
 every point, and start with empty caches in a process of their own. kernelpipe's time runs to its report.
 Each winner is shown with the time that each tuner's search gave it.
 """
@@ -124,7 +124,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="a new folder")
     parser.add_argument("--device", default="gpu")
     parser.add_argument("--side", type=int, default=1024)
-    parser.add_argument("--space", type=yaml.safe_load, default={}, help="narrows the space, as in a config")
+    parser.add_argument("--space", type=yaml.safe_load, default={"ITEM_N": [4, 8]}, help="as in a config")
     parser.add_argument("--theirs", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args()
     folder = given.folder.resolve()

@@ -73,11 +73,7 @@ kernel GROUP_OF(ITEMS) void conv_3x3(global const float *restrict x, global cons
   }
 
   const uint row = item % TEAM / ACROSS * ROWS, column = item % ACROSS * 4, block = item / TEAM * FILTERS;
-  float sums[ROWS][FILTERS][4];
-  UNROLL for (int f = 0; f < FILTERS; f++) {
-    const float added = bias[group * filters + min(first + block + f, filters - 1)];
-    UNROLL for (int i = 0; i < 4 * ROWS; i++) sums[i / 4][f][i % 4] = added;
-  }
+  float sums[ROWS][FILTERS][4] = {0};
   for (uint next = 0; next < channels + CHANNELS; next += CHANNELS) {
     float pixels[CHANNELS][PIXELS], weights[CHANNELS][WEIGHTS];
     UNROLL for (int c = 0; c < CHANNELS; c++) {
@@ -101,6 +97,11 @@ kernel GROUP_OF(ITEMS) void conv_3x3(global const float *restrict x, global cons
     barrier(CLK_LOCAL_MEM_FENCE);
   }
 
+  // A sum that started at a large bias would round each term at that size.
+  UNROLL for (int f = 0; f < FILTERS; f++) {
+    const float added = bias[group * filters + min(first + block + f, filters - 1)];
+    UNROLL for (int i = 0; i < 4 * ROWS; i++) sums[i / 4][f][i % 4] += added;
+  }
   const int3 room = {filters - first - block, p.out_h - top - row, p.out_w - left - column};
   if (room.z <= 0) return;
   y += ((plane * filters + first + block) * p.out_h + top + row) * p.out_w + left + column;

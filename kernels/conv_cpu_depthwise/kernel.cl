@@ -38,7 +38,7 @@ APART void filter_plane(global float *y, global const float *sheets, global cons
     // A partial vector spills into the next row. Going from right to left overwrites that.
     for (int column = (p.out_w - 1) / WIDTH * WIDTH; column >= 0; column -= WIDTH) {
       floats sum[ROWS];
-      UNROLL for (int i = 0; i < ROWS; i++) sum[i] = bias;
+      UNROLL for (int i = 0; i < ROWS; i++) sum[i] = 0;
       for (int s = 0; s < p.s; s++) {
         const int right = s * p.dilation_w;
         const int shift = p.stride_w == 1 ? right : p.stride_w == 2 ? right >> 1 : right / p.stride_w;
@@ -49,7 +49,7 @@ APART void filter_plane(global float *y, global const float *sheets, global cons
       }
       UNROLL for (int i = 0; i < ROWS; i++) {
         const int at = (row + i) * p.out_w + column;
-        if (row + i < p.out_h) store_some(y + at, activate_vector(sum[i], p.relu), plane - at);
+        if (row + i < p.out_h) store_some(y + at, activate_vector(sum[i] + bias, p.relu), plane - at);
       }
     }
 }

@@ -2,6 +2,7 @@
 
 1. A program's binary is PTX, which the driver also loads after its target is changed to `sm_90a`.
 2. An OpenCL buffer keeps one address on the card, and a tensor map that CUDA's driver makes for it works.
+3. The driver also makes a map whose pixels overlap.
 
 Maps describe 16-bit elements with the 128-byte swizzle. Sizes and strides count elements, innermost first.
 """
@@ -59,6 +60,7 @@ def unavailable(device: Any) -> str | None:
         given, sums = maps.upload(box.astype(np.float16)), maps.upload(got)
         probe(queue, (128,), (128,), given, maps.of(given, "Tiled", (64, 64), (64,), (64, 64), (1, 1)), sums)
         cl.enqueue_copy(queue, got, sums)
+        maps.of(given, "Im2col", (64, 8, 8, 1), (8, 128, 1024), (0, 0), (0, 0), 64, 64, (1, 1, 1, 1))
     except (cl.Error, OSError, AttributeError, RuntimeError) as error:
         return f"wgmma and TMA do not work with this driver: {' '.join(str(error).split())[:300]}"
     if (got.transpose(0, 3, 1, 2, 4).reshape(64, 8) != box[:, :16] @ box[:8, :16].T).any():

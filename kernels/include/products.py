@@ -12,6 +12,7 @@ from .repacking import CHUNK_BYTES, Repack, Stack, repack
 from .sizes import ceil_div, round_up
 
 ALONG, ACROSS, WINDOWS, FILTERS = "along", "across", "windows", "filters"
+MOST_GROWTH = 4  # of a stacked copy over one that only pads the channels
 
 
 class Operand(NamedTuple):
@@ -127,7 +128,8 @@ def _stacked(p: Conv, chunk: int) -> tuple[Operand, Operand, Window]:
 def _windows(p: Conv, chunk: int) -> tuple[Operand, Operand, Window]:
     """Return the input and the filters with their channels last."""
     c, taps, plane, nchw = p.c // p.groups, p.r * p.s, p.h * p.w, p.layout == "nchw"
-    if p.groups == p.dilation_w == 1 and p.r > 1 and c < chunk and p.stride_w <= p.s:
+    stackable = p.groups == p.dilation_w == 1 and p.r > 1 and p.stride_w <= p.s
+    if stackable and c < chunk and p.r * c <= MOST_GROWTH * chunk * p.stride_h:
         return _stacked(p, chunk)
     padded = round_up(c, chunk)
     strides = (padded, plane * padded) if nchw else (p.groups * padded, padded)

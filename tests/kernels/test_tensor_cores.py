@@ -115,6 +115,14 @@ def test_every_guess_is_a_point_that_only_an_nvidia_card_allows(name, device):
         assert solver.allows(guess, hopper(device, 132)) and not solver.allows(guess, device), guess
 
 
+def test_scratch_does_not_grow_with_a_filters_height(device):
+    solver = load_solver(find_solver("conv_mma"), hopper(device, 132))
+    problem = Conv(n=64, c=1, h=160_000, w=1, k=80, r=251, s=1, dtype="float16")
+    variant = Variant(solver, solver.guesses[0])
+    assert variant.applies(problem)
+    assert variant.plan(problem).scratch["packed_x"] <= 16 * problem.tensors()["x"].size
+
+
 def test_tf32_is_offered_only_to_a_problem_that_asks_for_it(device):
     solver = load_solver(find_solver("gemm_mma"), hopper(device, 132))
     variant = Variant(solver, solver.guesses[0] | {"TYPE": "FLOAT32"})
