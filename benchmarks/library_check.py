@@ -161,8 +161,9 @@ def main() -> int:
             manifest = read_manifest(copy)
             lib = kernelpipe.load(copy, open_queue(manifest.device, profiling=True))
             print(lib.device.name)
-            check_times(lib, manifest, arguments.timed)
-            print()
+            if arguments.timed > 0:
+                check_times(lib, manifest, arguments.timed)
+                print()
             factors = {row["variant"]: row["error_factor"] or 1.0 for row in rows}
             wrong += check_results(lib, manifest, factors, arguments.unseen)
     return int(wrong > 0)
