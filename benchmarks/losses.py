@@ -19,7 +19,7 @@ def losses(device: DeviceResults) -> Iterator[list[str]]:
     """Yield a device's losses, the worst first."""
     for peer, runs in device.baselines.items():
         ratios = {p: runs[p]["seconds"] / best["seconds"] for p, best in device.best.items() if p in runs}
-        for problem in sorted((p for p in ratios if ratios[p] < 1), key=ratios.__getitem__):
+        for problem in sorted((p for p in ratios if round(ratios[p], 3) < 1), key=ratios.__getitem__):
             best = device.best[problem]
             solver = device.variants[best["variant"]]["solver"]
             times = (f"{run['seconds'] * 1e6:.2f}" for run in (best, runs[problem]))
