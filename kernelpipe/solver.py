@@ -101,6 +101,7 @@ class Solver:
     include: Path
     code: str  # a hash of the solver's Python modules
     device: Device
+    _inlined = ""  # kernel.cl with its headers, read once for all variants
 
     def allows(self, params: Params, device: Device) -> bool:
         """Can this variant exist on this device?"""

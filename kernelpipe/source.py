@@ -21,9 +21,13 @@ def generate(variant: Variant) -> str:
     """Return a variant's source: its parameters as `#define`s, then the kernel with its headers inlined."""
     solver, defines = variant.solver, variant.defines
     template = solver.folder / "kernel.cl.j2"
-    text = _render(template, defines) if template.is_file() else _read(solver.folder / "kernel.cl")
+    folders = solver.folder, solver.include
+    if template.is_file():
+        text = inline_headers(_render(template, defines), folders)
+    else:
+        text = solver._inlined = solver._inlined or inline_headers(_read(folders[0] / "kernel.cl"), folders)
     head = "".join(f"#define {name} {literal(value)}\n" for name, value in sorted(defines.items()))
-    return head + "\n" + inline_headers(text, (solver.folder, solver.include))
+    return head + "\n" + text
 
 
 def template_hash(solver: Solver) -> str:
