@@ -8,7 +8,7 @@ workloads:
   - {op: gemm, m: 1000, n: 1100, k: 900}
 solvers: [gemm_cpu]
 baselines: [openblas, clblast]
-search: {budget: 16, finalists: 6}
+search: {strategy: neighbours, budget: 16, finalists: 6}
 timing: {budget_s: 0.5}
 dispatch: {shapes: 0}
 report: {title: fp32 GEMM on a CPU}

@@ -7,7 +7,7 @@ workloads:
   - {workload: resnet50, batch: 8}
 solvers: [conv_cpu, gemm_cpu]
 baselines: [onednn]
-search: {budget: 8, finalists: 6}
+search: {strategy: neighbours, budget: 8, finalists: 6}
 select: {objective: total}
 dispatch: {shapes: 0}
 report: {title: ResNet-50's layers on a CPU}

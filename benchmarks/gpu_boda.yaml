@@ -3,7 +3,7 @@ devices: [gpu]
 workloads:
   - ../shared/data/boda/ops/conv-ops-1-5-20-nin-alex-gn.txt
 baselines: [cudnn]
-search: {budget: 14, rounds: 1, finalists: 12}
+search: {strategy: neighbours, budget: 14, rounds: 1, finalists: 12}
 timing: {budget_s: 0.002}
 select: {k: 8}
 dispatch: {shapes: 0}

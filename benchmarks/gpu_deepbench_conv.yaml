@@ -3,7 +3,7 @@ devices: [gpu]
 workloads:
   - ../shared/data/deepbench/conv.csv
 baselines: [cudnn]
-search: {budget: 14, rounds: 1, specialize: true}
+search: {strategy: neighbours, budget: 14, rounds: 1, specialize: true}
 timing: {budget_s: 0.002}
 select: {k: 8}
 dispatch: {shapes: 0}

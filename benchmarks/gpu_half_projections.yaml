@@ -4,7 +4,7 @@ workloads:
   - {workload: projections, dtype: float16}
 solvers: [gemm_mma, gemm_wgmma]
 baselines: [cublas]
-search: {budget: 12, rounds: 1, finalists: 10}
+search: {strategy: neighbours, budget: 12, rounds: 1, finalists: 10}
 timing: {budget_s: 0.005}
 select: {k: 8}
 dispatch: {shapes: 0}

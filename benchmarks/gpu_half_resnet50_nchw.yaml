@@ -4,7 +4,7 @@ workloads:
   - {workload: ../shared/data/benchdnn/shapes_resnet_50, dtype: float16}
 solvers: [conv_mma, conv_wgmma]
 baselines: [cudnn]
-search: {budget: 12, rounds: 1, finalists: 10}
+search: {strategy: neighbours, budget: 12, rounds: 1, finalists: 10}
 timing: {budget_s: 0.005}
 select: {k: 8}
 dispatch: {shapes: 0}

@@ -8,7 +8,7 @@ workloads:
   - {op: gemm, m: 8192, n: 8192, k: 8192, dtype: bfloat16}
 solvers: [gemm_wgmma]
 baselines: [cublas]
-search: {budget: 24, rounds: 1, finalists: 8}
+search: {strategy: neighbours, budget: 24, rounds: 1, finalists: 8}
 timing: {budget_s: 0.02}
 dispatch: {shapes: 0}
 report:

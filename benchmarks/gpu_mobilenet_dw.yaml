@@ -3,7 +3,7 @@ devices: [gpu]
 workloads:
   - ../shared/data/benchdnn/shapes_mobilenet_dw
 baselines: [cudnn]
-search: {budget: 12, specialize: true}
+search: {strategy: neighbours, budget: 12, specialize: true}
 timing: {budget_s: 0.005}
 select: {k: 8}
 dispatch: {shapes: 0}

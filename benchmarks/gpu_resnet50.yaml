@@ -3,7 +3,7 @@ devices: [gpu]
 workloads:
   - ../shared/data/benchdnn/shapes_resnet_50
 baselines: [cudnn, clblast]
-search: {budget: 20, specialize: true}
+search: {strategy: neighbours, budget: 20, specialize: true}
 timing: {budget_s: 0.005}
 select: {k: 8}
 dispatch: {shapes: 440}

@@ -3,7 +3,7 @@
 devices: [gpu]
 workloads: [tensor_ops]
 baselines: [pytorch]
-search: {budget: 12}
+search: {strategy: neighbours, budget: 12}
 timing: {budget_s: 0.005}
 select: {k: 6}
 report:

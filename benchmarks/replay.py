@@ -1,6 +1,6 @@
 """Compare the search strategies by replaying the spaces that a results folder holds in full.
 
-    python benchmarks/replay.py RESULTS
+    python benchmarks/replay.py RESULTS...
 
 A space is one solver's variants on one problem. Each strategy sees a share of the stored times, and its
 gap is how much slower its best is than the space's optimum. No device is needed.
@@ -14,6 +14,7 @@ import statistics
 from collections import defaultdict
 from pathlib import Path
 
+from kernelpipe.config import Search
 from kernelpipe.errors import InputError
 from kernelpipe.tables import read_table
 from kernelpipe.tuning.search import STRATEGIES, propose
@@ -58,26 +59,26 @@ def gap(measured, strategy, share, rounds, seed):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("results", type=Path)
+    parser.add_argument("results", type=Path, nargs="+")
     parser.add_argument("--share", type=float, default=0.1, help="of the points that a search may try")
-    parser.add_argument("--rounds", type=int, default=2, help="as search.rounds")
+    parser.add_argument("--rounds", type=int, default=Search(fraction=0.1).rounds, help="as search.rounds")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--points", type=int, default=1000, help="smaller spaces are left out")
     given = parser.parse_args(arguments)
     if not 0 < given.share <= 1 or min(given.rounds, given.seeds) < 1:
         parser.error("--share lies above 0 and up to 1, and --rounds and --seeds start at 1")
     try:
-        found = measured_spaces(given.results)
+        found = [space for folder in given.results for space in measured_spaces(folder).items()]
     except InputError as error:
         parser.error(str(error))
-    spaces = {k: m for k, m in found.items() if len(m) >= given.points and min(s for _, s in m) < math.inf}
+    spaces = [(k, m) for k, m in found if len(m) >= given.points and min(s for _, s in m) < math.inf]
     if not spaces:
-        parser.error(f"{given.results} has no verified space of {given.points} points. Lower --points.")
+        parser.error(f"no folder has a verified space of {given.points} points. Lower --points.")
     names = [name for name in STRATEGIES if name != "exhaustive"]
     print(f"Gap to the optimum after {given.share:.0%} of the points, in {given.rounds} rounds.")
     print(f"The median of {given.seeds} seeds, and in brackets the worst.\n")
     print(f"| Device | Solver | Problem | Points | {' | '.join(names)} |\n{'|---' * (4 + len(names))}|")
-    for key, measured in spaces.items():
+    for key, measured in spaces:
         cells = [*key, str(len(measured))]
         for name in names:
             gaps = [gap(measured, name, given.share, given.rounds, seed) for seed in range(given.seeds)]

@@ -19,13 +19,19 @@ class SolverEntry(Section):
     options: list[str] | str = []
 
 
+def _default_rounds(search: dict[str, Any]) -> int:
+    """A third round lets the model learn again, which repays its start-up time only in a long search."""
+    budget = search.get("budget")
+    return 3 if search.get("strategy") == "model" and (budget is None or budget > 48) else 2
+
+
 class Search(Section):
-    strategy: Literal["neighbours", "random", "model", "exhaustive"] = "neighbours"
+    strategy: Literal["neighbours", "random", "model", "exhaustive"] = "model"
     budget: Count | None = 24
     fraction: Positive | None = None
     seconds: Annotated[float, Field(gt=0, le=1e9)] | None = None
     seed: Annotated[int, Field(ge=0)] = 0
-    rounds: Annotated[int, Field(ge=1, le=20)] = 2
+    rounds: Annotated[int, Field(ge=1, le=20)] = Field(default_factory=_default_rounds)
     problems: Count | None = None
     finalists: Count = 16
     specialize: bool = False

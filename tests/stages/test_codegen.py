@@ -63,7 +63,7 @@ def rounds(folder, device, hangs=False, **search):
         ({"strategy": "random", "fraction": 2}, [30, 60]),
         ({"fraction": 0.5, "budget": 10}, [5, 10]),
         ({"seconds": 80, "rounds": 3}, [4, 20, 40]),
-        ({"seconds": 80, "hangs": True}, [4, 8]),
+        ({"seconds": 80, "hangs": True}, [4, 4, 8]),
     ],
 )
 def test_rounds_keep_to_the_tightest_limit(tmp_path, device, search, counts):

@@ -3,6 +3,7 @@ import json
 import math
 import random
 import runpy
+import statistics
 from typing import get_args
 
 import pytest
@@ -43,6 +44,11 @@ def test_strategy_reaches_each_valid_point_once(strategy):
     assert sorted(found) == [point for point in itertools.product(range(6), range(7), [3]) if point[0] != 2]
 
 
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_solver_without_parameters_is_one_point(strategy):
+    assert search(strategy, {}, lambda point: True, [3, 3]) == [()]
+
+
 @pytest.mark.parametrize("strategy", ["random", "neighbours", "model"])
 def test_billion_points_are_sampled_by_the_seed(strategy):
     first, again, other = (search(strategy, HUGE, lambda p: p["P0"] == 3, [6, 6], s) for s in (0, 0, 1))
@@ -78,6 +84,26 @@ def test_default_budget_yields_to_another_limit_but_a_given_one_holds():
     assert Search(strategy="model").budget == Search(budget=None).budget == 24
     with pytest.raises(ValidationError, match="at least 2 with search.seconds"):
         Search(seconds=9, rounds=1)
+
+
+def test_only_a_long_search_by_the_model_gets_a_third_round():
+    long = {"budget": 49}, {"fraction": 0.1}, {"seconds": 9}
+    assert [Search(**limit).rounds for limit in long] == [3, 3, 3]
+    assert [Search(**limit, strategy="neighbours").rounds for limit in long] == [2, 2, 2]
+    assert [Search(**given).rounds for given in ({}, {"budget": 48}, {"budget": 99, "rounds": 2})] == [2] * 3
+
+
+@pytest.mark.parametrize("op", ["gemm", "conv"])
+def test_default_strategy_nears_the_optimum_of_the_published_spaces(op):
+    replay, search = runpy.run_path(str(ROOT / "benchmarks" / "replay.py")), Search(fraction=0.1)
+    spaces = replay["measured_spaces"](ROOT / "results" / "published" / "spaces" / op).values()
+    assert [len(measured) for measured in spaces] == [1052] * 4
+    for measured in spaces:
+        ours, uniform = (
+            statistics.median(replay["gap"](measured, name, 0.1, search.rounds, seed) for seed in range(20))
+            for name in (search.strategy, "random")
+        )
+        assert ours <= 0.03 and ours < uniform
 
 
 def test_replay_goes_by_verified_times_and_guided_strategies_descend_a_bowl(tmp_path, capsys):
