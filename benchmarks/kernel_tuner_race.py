@@ -4,11 +4,10 @@
 
 The kernel is gemm_tiled's, untransposed and with its sum whole: 526 points on a GPU. Both tuners verify
 every point, and start with empty caches in a process of their own. kernelpipe's time runs to its report.
-Each winner is shown with the time that each tuner's search gave it.
+A search's best time is a lucky one, so Kernel Tuner then times the two winners again, in turns.
 """
 
 import argparse
-import itertools
 import json
 import os
 import subprocess
@@ -26,8 +25,10 @@ from kernelpipe.device import Device
 from kernelpipe.solver import Variant
 from kernelpipe.source import generate
 from kernelpipe.tables import read_table
+from kernelpipe.tuning.space import Point
 
 SOLVER = Path(__file__).resolve().with_name("solvers") / "gemm_split"
+TURNS, LAUNCHES = 9, 200
 
 
 def timed(command: list[str], folder: Path, name: str) -> float:
@@ -53,25 +54,33 @@ def ours(folder: Path, device: str, side: int, space: dict[str, Any]) -> float:
     return timed([sys.executable, "-m", "kernelpipe", "run", "config.yaml"], folder, "kernelpipe")
 
 
+def device_of(folder: Path) -> Device:
+    return Device(**json.loads(read_table(folder / "results" / "devices.parquet")[0]["info"]))
+
+
 def theirs(folder: Path, side: int) -> None:
-    """Tune the points of kernelpipe's run with Kernel Tuner, on the same device."""
+    """Tune the points of kernelpipe's run with Kernel Tuner."""
+    rows = read_table(folder / "results" / device_of(folder).slug / "variants.parquet")
+    times = tune(folder, side, [json.loads(row["params"]) for row in rows])
+    (folder / "kernel_tuner.json").write_text(json.dumps(times))
+
+
+def tune(folder: Path, side: int, points: list[Point], iterations: int | None = None) -> list[Any]:
+    """Return each point that passes, with Kernel Tuner's milliseconds on the device of kernelpipe's run."""
     import kernel_tuner
     import pyopencl as cl
 
-    device = Device(**json.loads(read_table(folder / "results" / "devices.parquet")[0]["info"]))
-    points = [
-        json.loads(row["params"]) for row in read_table(folder / "results" / device.slug / "variants.parquet")
-    ]
+    device = device_of(folder)
     solver, problem = load_solver(SOLVER, device), Gemm(m=side, n=side, k=side)
     names = list(points[0])
     launches = {tuple(p.values()): Variant(solver, p).plan(problem).launches[0] for p in points}
     space = {name: sorted({point[name] for point in points}) for name in names}
     space["block_size_x"] = sorted({launch.local_size[0] for launch in launches.values()})
 
-    def launch_of(point: dict[str, int]) -> Any:
+    def launch_of(point: Point) -> Any:
         return launches.get(tuple(point[name] for name in names))
 
-    def is_valid(point: dict[str, int]) -> bool:
+    def is_valid(point: Point) -> bool:
         launch = launch_of(point)
         return launch is not None and launch.local_size[0] == point["block_size_x"]
 
@@ -93,15 +102,14 @@ def theirs(folder: Path, side: int) -> None:
         lang="OpenCL",
         platform=platform,
         device=index,
+        **({"iterations": iterations, "quiet": True} if iterations else {}),
     )
     times = [({name: row[name] for name in names}, row["time"]) for row in results]
-    (folder / "kernel_tuner.json").write_text(
-        json.dumps([each for each in times if isinstance(each[1], float)])
-    )
+    return [each for each in times if isinstance(each[1], float)]
 
 
-def report(folder: Path, seconds: dict[str, float]) -> None:
-    place = folder / "results" / read_table(folder / "results" / "devices.parquet")[0]["device"]
+def report(folder: Path, side: int, seconds: dict[str, float]) -> None:
+    place = folder / "results" / device_of(folder).slug
     params = {row["variant"]: json.loads(row["params"]) for row in read_table(place / "variants.parquet")}
     runs = [run for run in read_table(place / "round-1" / "runs.parquet") if run["status"] == "ok"]
     tuned = json.loads((folder / "kernel_tuner.json").read_text())
@@ -109,12 +117,13 @@ def report(folder: Path, seconds: dict[str, float]) -> None:
         "kernelpipe": params[read_table(place / "selection.parquet")[0]["variant"]],
         "Kernel Tuner": min(tuned, key=lambda each: each[1])[0],
     }
+    again = [each for _ in range(TURNS) for each in tune(folder, side, list(winners.values()), LAUNCHES)]
     for (name, winner), count in zip(winners.items(), (len(runs), len(tuned)), strict=True):
         by_us = next(run["seconds"] * 1e3 for run in runs if params[run["variant"]] == winner)
-        by_them = next(ms for point, ms in itertools.chain(tuned, [(winner, np.nan)]) if point == winner)
+        by_them = np.median([ms for point, ms in again if point == winner])
         print(f"{name}: {count} points in {seconds[name]:.0f} s. Its winner is {winner}")
-        print(f"  {by_us:.4f} ms as kernelpipe timed it, {by_them:.4f} ms as Kernel Tuner did")
-    print(f"kernelpipe finished {seconds['Kernel Tuner'] / seconds['kernelpipe']:.1f}× sooner")
+        print(f"  {by_us:.4f} ms in kernelpipe's search, {by_them:.4f} ms when Kernel Tuner timed it again")
+    print(f"Kernel Tuner took {seconds['Kernel Tuner'] / seconds['kernelpipe']:.1f}× as long")
 
 
 def main() -> None:
@@ -133,7 +142,7 @@ def main() -> None:
     folder.mkdir(parents=True)
     seconds = {"kernelpipe": ours(folder, given.device, given.side, given.space)}
     again = [sys.executable, str(Path(__file__).resolve()), str(folder), f"--side={given.side}", "--theirs"]
-    return report(folder, seconds | {"Kernel Tuner": timed(again, folder, "kernel_tuner")})
+    return report(folder, given.side, seconds | {"Kernel Tuner": timed(again, folder, "kernel_tuner")})
 
 
 if __name__ == "__main__":
