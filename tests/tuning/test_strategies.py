@@ -56,6 +56,31 @@ def test_billion_points_are_sampled_by_the_seed(strategy):
     assert len(set(first)) == 12 and {point[0] for point in first} == {3}
 
 
+@pytest.mark.parametrize("strategy", ["neighbours", "model"])
+def test_lone_guess_leads_to_its_neighbours_where_valid_points_are_rare(strategy):
+    guess, rng = dict.fromkeys(HUGE, 5), random.Random(0)
+
+    def is_valid(point):
+        return sum(abs(value - 5) for value in point.values()) <= 1
+
+    assert len(propose(HUGE, is_valid, [guess], [guess], [guess], 8, rng, strategy, [1.0])) == 8
+
+
+def test_model_loses_none_of_the_few_valid_points_that_it_draws():
+    found = [
+        search(name, HUGE, lambda p: not any(list(p.values())[:4]), [99]) for name in ("model", "random")
+    ]
+    assert len(found[0]) > 6 and set(found[0]) == set(found[1])
+
+
+def test_model_takes_a_long_list_of_words():
+    space = {"A": ["auto", *range(2000)], "B": range(4)}
+    points = list(in_order(space))[::401]
+    slowdowns = [1 + point["B"] for point in points]
+    found = propose(space, bool, [], points, points[:1], 12, random.Random(0), "model", slowdowns)
+    assert len(found) == 12 and found[0]["B"] == 0
+
+
 def test_exhaustive_refuses_a_billion_points():
     with pytest.raises(InputError, match="1,000,000,000 raw points"):
         search("exhaustive", HUGE, bool, [1])
