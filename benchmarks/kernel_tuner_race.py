@@ -120,9 +120,9 @@ def report(folder: Path, side: int, seconds: dict[str, float]) -> None:
     again = [each for _ in range(TURNS) for each in tune(folder, side, list(winners.values()), LAUNCHES)]
     for (name, winner), count in zip(winners.items(), (len(runs), len(tuned)), strict=True):
         by_us = next(run["seconds"] * 1e3 for run in runs if params[run["variant"]] == winner)
-        by_them = np.median([ms for point, ms in again if point == winner])
+        by_them, last = (np.median([ms for point, ms in t if point == winner]) for t in (tuned, again))
         print(f"{name}: {count} points in {seconds[name]:.0f} s. Its winner is {winner}")
-        print(f"  {by_us:.4f} ms in kernelpipe's search, {by_them:.4f} ms when Kernel Tuner timed it again")
+        print(f"  {by_us:.4f} ms in kernelpipe's search, {by_them:.4f} in Kernel Tuner's, {last:.4f} again")
     print(f"Kernel Tuner took {seconds['Kernel Tuner'] / seconds['kernelpipe']:.1f}× as long")
 
 
