@@ -65,7 +65,7 @@ def theirs(folder: Path, side: int) -> None:
     (folder / "kernel_tuner.json").write_text(json.dumps(times))
 
 
-def tune(folder: Path, side: int, points: list[Point], iterations: int | None = None) -> list[Any]:
+def tune(folder: Path, side: int, points: list[Point], **options: Any) -> list[Any]:
     """Return each point that passes, with Kernel Tuner's milliseconds on the device of kernelpipe's run."""
     import kernel_tuner
     import pyopencl as cl
@@ -102,7 +102,7 @@ def tune(folder: Path, side: int, points: list[Point], iterations: int | None = 
         lang="OpenCL",
         platform=platform,
         device=index,
-        **({"iterations": iterations, "quiet": True} if iterations else {}),
+        **options,
     )
     times = [({name: row[name] for name in names}, row["time"]) for row in results]
     return [each for each in times if isinstance(each[1], float)]
@@ -117,7 +117,10 @@ def report(folder: Path, side: int, seconds: dict[str, float]) -> None:
         "kernelpipe": params[read_table(place / "selection.parquet")[0]["variant"]],
         "Kernel Tuner": min(tuned, key=lambda each: each[1])[0],
     }
-    again = [each for _ in range(TURNS) for each in tune(folder, side, list(winners.values()), LAUNCHES)]
+    turns = (
+        tune(folder, side, list(winners.values()), iterations=LAUNCHES, quiet=True) for _ in range(TURNS)
+    )
+    again = [each for turn in turns for each in turn]
     for (name, winner), count in zip(winners.items(), (len(runs), len(tuned)), strict=True):
         by_us = next(run["seconds"] * 1e3 for run in runs if params[run["variant"]] == winner)
         by_them, last = (np.median([ms for point, ms in t if point == winner]) for t in (tuned, again))

@@ -20,12 +20,8 @@ _VALUE = re.compile(r"[\w.+-]+(, [\w.+-]+)*", re.ASCII)
 def generate(variant: Variant) -> str:
     """Return a variant's source: its parameters as `#define`s, then the kernel with its headers inlined."""
     solver, defines = variant.solver, variant.defines
-    template = solver.folder / "kernel.cl.j2"
-    folders = solver.folder, solver.include
-    if template.is_file():
-        text = inline_headers(_render(template, defines), folders)
-    else:
-        text = solver._inlined = solver._inlined or inline_headers(_read(folders[0] / "kernel.cl"), folders)
+    folders, template = (solver.folder, solver.include), solver.folder / "kernel.cl.j2"
+    text = inline_headers(_render(template, defines), folders) if template.is_file() else _plain(solver)
     head = "".join(f"#define {name} {literal(value)}\n" for name, value in sorted(defines.items()))
     return head + "\n" + text
 
@@ -34,7 +30,7 @@ def template_hash(solver: Solver) -> str:
     """Return a hash of what a solver's sources are made from."""
     folders, template = (solver.folder, solver.include), solver.folder / "kernel.cl.j2"
     if not template.is_file():
-        return digest(inline_headers(_read(solver.folder / "kernel.cl"), folders))
+        return digest(_plain(solver))
     # A template can compute the name of a header.
     headers = [header for folder in folders for header in sorted(folder.glob("*.h"))]
     return digest(inline_headers(_read(template), folders), hash_files(*headers))
@@ -84,6 +80,12 @@ def inline_headers(text: str, folders: Sequence[Path]) -> str:
         return f"#ifndef {guard}\n#define {guard}\n{body}#endif\n" if guarded else body
 
     return _DIRECTIVE.sub(lambda match: expand(match, ()), text)
+
+
+def _plain(solver: Solver) -> str:
+    if not solver._inlined:
+        solver._inlined = inline_headers(_read(solver.folder / "kernel.cl"), (solver.folder, solver.include))
+    return solver._inlined
 
 
 def _read(path: Path) -> str:

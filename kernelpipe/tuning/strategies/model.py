@@ -47,9 +47,8 @@ def _spread(state: State) -> Iterator[Point]:
     while len(taken) < MOST_GUIDED and (rivals := list(itertools.islice(points, RIVALS))):
         places, row = locate(rivals), 0
         if taken:
-            row = int(
-                np.round(_squares(places, np.array(taken), np.ones(len(state.space))).min(1), 9).argmax()
-            )
+            nearest = _squares(places, np.array(taken), np.ones(len(state.space))).min(axis=1)
+            row = int(np.round(nearest, 9).argmax())
         taken.append(places[row])
         yield rivals.pop(row)
         passed_over += rivals
