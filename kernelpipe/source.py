@@ -21,7 +21,10 @@ def generate(variant: Variant) -> str:
     """Return a variant's source: its parameters as `#define`s, then the kernel with its headers inlined."""
     solver, defines = variant.solver, variant.defines
     folders, template = (solver.folder, solver.include), solver.folder / "kernel.cl.j2"
-    text = inline_headers(_render(template, defines), folders) if template.is_file() else _plain(solver)
+    if template.is_file():
+        text = inline_headers(_render(template, defines), folders)
+    else:
+        text = solver._inlined = solver._inlined or _plain(solver)
     head = "".join(f"#define {name} {literal(value)}\n" for name, value in sorted(defines.items()))
     return head + "\n" + text
 
@@ -83,9 +86,7 @@ def inline_headers(text: str, folders: Sequence[Path]) -> str:
 
 
 def _plain(solver: Solver) -> str:
-    if not solver._inlined:
-        solver._inlined = inline_headers(_read(solver.folder / "kernel.cl"), (solver.folder, solver.include))
-    return solver._inlined
+    return inline_headers(_read(solver.folder / "kernel.cl"), (solver.folder, solver.include))
 
 
 def _read(path: Path) -> str:
