@@ -82,9 +82,11 @@ def run(path: str, library: str) -> None:
     ratios, memory = [], []
 
     def twice(inputs: Arrays) -> Arrays:
-        start, _, middle, outputs = time.perf_counter(), network(inputs), time.perf_counter(), network(inputs)
-        ratios.append((middle - start) / (time.perf_counter() - middle))
         memory.append(psutil.Process().memory_info().rss / 2**20)
+        start = time.perf_counter()
+        network(inputs)
+        middle, outputs = time.perf_counter(), network(inputs)
+        ratios.append((middle - start) / (time.perf_counter() - middle))
         return outputs
 
     if (tokens := list(decode(twice))) != expected:
@@ -94,6 +96,7 @@ def run(path: str, library: str) -> None:
     print(f"A step at a new length takes {statistics.median(ratios[2:]):.2f}× a repeated one, as a median.")
     print(
         f"From the third step memory grows by {memory[-1] - memory[2]:.1f} MiB, and the cache by {cache:.1f}."
+        " A step has two caches, the one that it reads and the one that it returns."
     )
 
 

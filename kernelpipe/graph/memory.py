@@ -11,8 +11,8 @@ from kernelpipe.ops.dtypes import TYPES
 def assign_buffers(schedule: Schedule) -> tuple[list[Any], dict[Storage, int]]:
     """Return each buffer's constant content or its bytes, either of which may be traced, and each storage's.
 
-    A buffer is used again once the last layer that touches its storage has run. The outputs keep theirs, and
-    so do the inputs, on which `explain` runs the layers again.
+    A buffer is used again once the last layer that touches its storage has run. The inputs and outputs have
+    theirs to themselves, so a caller's arrays can stand in for them.
     """
     memory: list[Any] = []
     places: dict[Storage, int] = {}
@@ -30,14 +30,12 @@ def assign_buffers(schedule: Schedule) -> tuple[list[Any], dict[Storage, int]]:
         places[storage], memory[at] = at, size if size is memory[at] else lifted(max, size, memory[at])
 
     last = {storage: layer for layer in schedule.layers for storage in layer.storages.values()}
-    for storage, _ in schedule.inputs.values():
-        place(storage)
     ends = dict.fromkeys(storage for storage, _ in (*schedule.inputs.values(), *schedule.outputs.values()))
+    for storage in ends:
+        place(storage)
     for layer in schedule.layers:
         own = dict.fromkeys(layer.storages.values())
         for storage in (storage for storage in own if storage not in places):
             place(storage)
         free += [places[s] for s in own if last[s] is layer and s.content is None and s not in ends]
-    for storage in (storage for storage in ends if storage not in places):
-        place(storage)
     return memory, places

@@ -108,9 +108,7 @@ class Network:
                 raise InputError(f"'{name}' is {what}, but must be an array of {dtype}.")
         with self._library._preparing, self._library._workspace.lock:
             ready = self._prepare({name: tuple(inputs[name].shape) for name in declared})
-            return run(
-                self._library._backend, ready.sequence.launch, ready.inputs, ready.outputs, inputs, out or {}
-            )
+            return run(self._library._backend, ready.sequence, ready.inputs, ready.outputs, inputs, out or {})
 
     def _run_on(self, names: list[str], filled: list[str], library: Any, *arrays: Any, out: Any) -> Any:
         """Run on the network's own library, or on that library's twin on CUDA."""
@@ -151,16 +149,20 @@ class Network:
             if alike and key not in self._met:
                 ready = self._prepared.pop(alike[-1])
             else:
-                constants = {
-                    at: each for at, each in enumerate(lowered.memory) if isinstance(each, np.ndarray)
-                }
-                ready = Prepared(lowered, BoundSequence(self._weights, constants))
+                ready = Prepared(lowered, self._sequence(lowered))
             self._fit(ready, values, choices)
             self._met.append(key)
         self._prepared[key] = ready
         if len(self._prepared) > KEPT_SEQUENCES:
             del self._prepared[next(iter(self._prepared))]
         return ready
+
+    def _sequence(self, lowered: Lowered) -> BoundSequence:
+        schedule, memory, places, _ = lowered
+        constants = {at: each for at, each in enumerate(memory) if isinstance(each, np.ndarray)}
+        ends = (*schedule.inputs.values(), *schedule.outputs.values())
+        ports = {places[storage] for storage, _ in ends if storage.content is None}
+        return BoundSequence(self._weights, constants, ports)
 
     def _lower(self, shapes: dict[str, Shape]) -> tuple[Lowered, list[Any]]:
         """Return a lowering that holds for these shapes, and the values of its tape."""
@@ -187,9 +189,7 @@ class Network:
         ready.inputs, ready.outputs = (
             {
                 name: Port(
-                    ready.sequence.buffers[places[storage]],
-                    tuple(at(values, size) for size in shape),
-                    numpy_type(storage.dtype),
+                    places[storage], tuple(at(values, size) for size in shape), numpy_type(storage.dtype)
                 )
                 for name, (storage, shape) in ports.items()
             }

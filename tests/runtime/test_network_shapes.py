@@ -1,6 +1,8 @@
 """A network at changing shapes, and the ways to give it a model and arrays."""
 
+import itertools
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -54,6 +56,36 @@ def test_a_new_length_lowers_builds_and_uploads_nothing(lib, tmp_path, monkeypat
         inputs |= {"past_k": outputs["k"], "past_v": outputs["v"]}
     assert not any(calls) and not lowerings and len(allocations) < 100
     assert_matches_onnxruntime(network, path, inputs)
+
+
+def test_a_cpu_keeps_no_copy_of_a_growing_cache(lib, tmp_path, monkeypatch):
+    if lib.device.kind != "cpu":
+        pytest.skip("needs a CPU device")
+    network, inputs = lib.network(path := decoder(tmp_path / "net.onnx")), step(1, 1, 100)
+    allocations, caches = counted(monkeypatch, lib._backend, "allocate"), []
+    for at in range(60):
+        if at == 1:  # the first cache was not the network's own
+            allocations.clear()
+        outputs = network(inputs)
+        inputs |= {"past_k": outputs["k"], "past_v": outputs["v"]}
+        caches.append((weakref.ref(outputs["k"].base), outputs["k"].copy()))
+    assert all(size < caches[0][1].nbytes for (size,) in allocations)
+    network.explain()
+    np.testing.assert_array_equal(outputs["k"], caches[-1][1])
+    assert [kept() is not None for kept, _ in caches] == [False] * 58 + [True] * 2
+    assert_matches_onnxruntime(network, path, inputs)
+
+
+def test_outputs_that_share_memory_in_the_model_are_arrays_apart(lib, tmp_path):
+    text = "a = Relu x; b = Reshape a [-1]; c = Slice a [0] [1] [0]; d = Identity x; s = Shape x"
+    text += "; e = Cast s to=1"
+    network = lib.network(path := written(tmp_path / "net.onnx", text, {"x": ("n", 16)}, "c a b d e"))
+    x = network({"x": values(3, 16)})["d"]  # which is aligned
+    assert_matches_onnxruntime(network, path, {"x": x})
+    arrays = [x, *network({"x": x}).values()]
+    assert not any(np.shares_memory(*pair) for pair in itertools.combinations(arrays, 2))
+    expected = np.maximum(x, 0)
+    np.testing.assert_array_equal(network({"x": x}, out={"a": x})["b"], expected.ravel())
 
 
 def test_a_cache_may_stay_on_the_device_and_start_empty(lib, tmp_path):
