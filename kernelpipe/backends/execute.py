@@ -1,5 +1,6 @@
 """Executing a plan. Tuning and the runtime both go through here, so what was measured is what runs."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -43,13 +44,14 @@ class BoundPlan:
             for position, argument in enumerate(launch.args):
                 if isinstance(argument, str):
                     self.uses.setdefault(argument, []).append((kernel, position, None))
+                elif type(argument) in (int, tuple):
+                    backend.set_argument(kernel, position, _whole_numbers(argument))
                 elif isinstance(argument, Computed):
                     self.uses.setdefault(argument.buffer, []).append((kernel, position, argument))
                 elif isinstance(argument, Local):
                     backend.set_argument(kernel, position, backend.local_memory(int(argument.size)))
                 else:
-                    kind, value = typed(argument)
-                    backend.set_argument(kernel, position, np.array(value, _ELEMENTS.get(kind, kind)))
+                    backend.set_argument(kernel, position, _value(argument))
             if backend.refuses_larger_groups() and (
                 excess := oversized(launch, backend.largest_group(kernel))
             ):
@@ -85,6 +87,14 @@ class BoundPlan:
 
     def enqueue(self) -> list[Event]:
         return self.backend.launch(self.steps)
+
+
+def _value(argument: Any) -> np.ndarray:
+    kind, value = typed(argument)
+    return np.array(value, _ELEMENTS.get(kind, kind))
+
+
+_whole_numbers = functools.lru_cache(256)(_value)  # a network's layers have many in common
 
 
 def oversized(launch: Launch, largest_group: int) -> str | None:

@@ -26,6 +26,8 @@ def id_word(key: str, value: Any) -> str:
 
 def coerced(name: str, value: Any, kind: Any) -> Any:
     """Return the value as the field's plain Python type, so that equal problems have equal ids."""
+    if type(value) is kind and (kind is bool or (kind is int and abs(value) <= LARGEST_EXTENT)):
+        return value
     kind = _SPELT.get(kind, kind)
     number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if kind is bool:

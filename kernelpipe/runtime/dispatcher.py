@@ -112,25 +112,22 @@ class Dispatcher:
             raise InputError(str(error) if self.manifest.files else f"{error}\n{MEND}") from error
 
     def choose(self, problem: Problem) -> Choice:
-        if reason := self.device.refusal(tensor.dtype for tensor in problem.tensors().values()):
+        tensors = problem.tensors()
+        if reason := self.device.refusal(tensor.dtype for tensor in tensors.values()):
             raise InputError(f"{problem.id}: {reason}")
-        for name, tensor in problem.tensors().items():
+        for name, tensor in tensors.items():
             if tensor.nbytes > self.device.max_mem_alloc_size:
                 raise InputError(
                     f"{problem.id}: '{name}' takes {tensor.nbytes:,} bytes, and the largest buffer on "
                     f"{self.device.name} has {self.device.max_mem_alloc_size:,}. Split the problem."
                 )
         pick = self.manifest.problems.get(problem.id)
-        candidates, rejected = [], {}
+        candidates, rejected, macros = [], {}, problem.kernel_macros
         for name, entry in self.entries.items():
             if entry.op != problem.op or entry.only not in (None, problem.id):
                 continue
-            plan = (
-                "failed on this problem in tuning"
-                if pick and name in pick.failed
-                else self._plan(entry, problem)
-            )
-            build = build_name(name, problem.kernel_macros)
+            build, failed = build_name(name, macros), pick and name in pick.failed
+            plan = "failed on this problem in tuning" if failed else self._plan(entry, problem, build)
             if isinstance(plan, str):
                 rejected[name] = plan
             elif pick and name in pick.seconds:
@@ -154,9 +151,9 @@ class Dispatcher:
     def variant(self, entry: Entry, problem: Problem) -> Variant:
         return Variant(self.solvers[entry.solver], entry.params, (), problem if entry.only else None)
 
-    def _plan(self, entry: Entry, problem: Problem) -> Plan | str:
+    def _plan(self, entry: Entry, problem: Problem, build: str) -> Plan | str:
         """Return the variant's plan, or why it has none."""
-        variant, build = self.variant(entry, problem), build_name(entry.variant, problem.kernel_macros)
+        variant = self.variant(entry, problem)
         if reason := self.unusable.get(entry.variant) or self.unusable.get(build):
             return reason
         try:
@@ -175,10 +172,10 @@ class Dispatcher:
             limit = self.largest_groups.get((build, launch.kernel))
             if limit and (excess := oversized(launch, limit)):
                 return f"does not fit: {excess}"
-        needed = sum(plan.scratch.values()) + sum(tensor.nbytes for tensor in problem.tensors().values())
         if plan.scratch and (
             max(plan.scratch.values()) > self.device.max_mem_alloc_size
-            or needed > self.device.global_mem_size
+            or sum(plan.scratch.values()) + sum(tensor.nbytes for tensor in problem.tensors().values())
+            > self.device.global_mem_size
         ):
             return "needs more scratch memory than the device has"
         return plan

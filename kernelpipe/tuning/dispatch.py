@@ -7,6 +7,7 @@ extrapolates, times a Gaussian process's correction, which learns what the terms
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -43,18 +44,20 @@ class Model:
         if min(self.units, *self.tile) < 1 or min(self.weights) < 0 or not max(self.weights) > 0:
             raise ValueError("the model's sizes and weights must be positive")
 
+    @cached_property
+    def arrays(self) -> list[np.ndarray]:
+        lists = self.weights, self.centre, self.slopes, self.scales, self.points, self.coefficients
+        return [*map(np.array, lists)]
+
 
 def predict(model: Model, problem: Problem, plan: Plan) -> float:
     """Return the predicted seconds."""
-    physical = (
-        terms(np.array([sizes(problem, plan, model.kernels)]), model.tile, model.units)[0] @ model.weights
-    )
+    weights, centre, slopes, scales, points, coefficients = model.arrays
+    physical = terms(np.array([sizes(problem, plan, model.kernels)]), model.tile, model.units)[0] @ weights
     found = features(problem, plan, model.kernels, model.units)
-    x = np.array([found.get(name, 0.0) for name in model.features]) - model.centre
-    distances = np.linalg.norm((np.array(model.points) - x) * model.scales, axis=1)
-    return float(
-        physical * np.exp(model.offset + x @ model.slopes + similarity(distances) @ model.coefficients)
-    )
+    x = np.array([found.get(name, 0.0) for name in model.features]) - centre
+    distances = np.linalg.norm((points - x) * scales, axis=1)
+    return float(physical * np.exp(model.offset + x @ slopes + similarity(distances) @ coefficients))
 
 
 def similarity(distances: np.ndarray) -> np.ndarray:
