@@ -9,10 +9,12 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 from direct import host_buffers
 
 from kernelpipe.files import INCLUDE
 from kernelpipe.solver import Variant
+from kernelpipe.solver.catalog import find_solver, load_solver
 from kernelpipe.solver.source import generate
 from kernelpipe.tuning.search import propose
 
@@ -105,6 +107,15 @@ def random_variant(solver, seed):
     space = {**solver.space, "TYPE": [solver.space["TYPE"][seed % len(solver.space["TYPE"])]]}
     allowed = propose(space, lambda p: solver.allows(p, solver.device), [], [], [], 1, random.Random(seed))
     return Variant(solver, allowed[0])
+
+
+def eagerly_splitting(name, device, folder):
+    """Return a solver that splits short sums. Its card has three units, so a group takes several tiles."""
+    if not can_build():
+        pytest.skip("the emulation needs a C compiler with _Float16, such as GCC 12")
+    solver = load_solver(find_solver(name), hopper(device, 3), emulated_include(folder / "include"))
+    solver._divide.__globals__["divide"].__globals__["JOIN_LATENCY"] = 0
+    return solver
 
 
 def hopper(device, units):

@@ -85,6 +85,11 @@ def saving(device: DeviceResults, run: Row) -> float:
     return device.variants[run["variant"]]["saving"] or 1
 
 
+def peak_factor(device: DeviceResults, run: Row) -> float:
+    """Return how many times the float32 FMA rate the run could reach. It is above 1 on tensor cores."""
+    return device.variants[run["variant"]].get("peak_factor") or 1
+
+
 def conditions(device: DeviceResults) -> list[str]:
     """Return what a reader must know beside any speed: the cores, types, layouts, batches and TF32."""
     info = json.loads(device.row["info"] or "{}")
@@ -122,7 +127,7 @@ def roofline_share(device: DeviceResults, run: Row) -> float | None:
     if not roof or not op["bytes"] or not _uses_float32_units(op):
         return None
     flops = op["flops"] / saving(device, run)
-    return max(flops / roof[0], op["bytes"] / roof[1]) / run["seconds"]
+    return max(flops / roof[0] / peak_factor(device, run), op["bytes"] / roof[1]) / run["seconds"]
 
 
 def _uses_float32_units(op: Row) -> bool:

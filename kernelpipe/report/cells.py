@@ -6,7 +6,7 @@ from functools import cached_property
 from urllib.parse import urlencode
 
 from kernelpipe.report import text
-from kernelpipe.report.analysis import saving, work
+from kernelpipe.report.analysis import peak_factor, saving, work
 from kernelpipe.report.document import Cell
 from kernelpipe.report.results import DeviceResults
 from kernelpipe.results.tables import Row
@@ -82,7 +82,8 @@ def size(nbytes: int | None) -> Cell | None:
 
 def rate(device: DeviceResults, run: Row) -> Cell:
     (done, unit), fewer = work(device.ops[run["problem"]]), saving(device, run)
-    note = f"as if direct: it multiplies {fewer:.3g}× less" * (fewer > 1)
+    notes = [f"as if direct: it multiplies {fewer:.3g}× less"] * (fewer > 1)
+    note = "; ".join(notes + ["on tensor cores"] * (peak_factor(device, run) > 1))
     return Cell(text.rate(done / run["seconds"], unit), done / run["seconds"], note=note)
 
 

@@ -12,10 +12,12 @@ from matplotlib.colors import ListedColormap
 
 from kernelpipe.report import analysis, chart, text
 from kernelpipe.report.results import DeviceResults
+from kernelpipe.results.tables import Row
 
 MOST_BARS = 16
 MOST_NAMED = 48  # problems with a row each. More are placed by their size
 MOST_HEAT_ROWS = 16
+ROOFS = [("-", "ceiling"), ("--", "tensor cores' ceiling")]
 MOST_MARKERS = 300  # past this, marks are drawn as one image, which keeps the file small
 FAILED = "#D55E00"
 
@@ -117,34 +119,26 @@ def heat_map(axes: Axes, device: DeviceResults, op: str) -> str | None:
 
 def roofline(axes: Axes, device: DeviceResults) -> str | None:
     roof, intensities = analysis.ceilings(device), list[float]()
-    for place, op in enumerate(device.problems):
-        runs = [device.served[p] for p in device.problems[op] if p in device.served]
-        runs = [
-            run
-            for run in runs
-            if device.ops[run["problem"]]["flops"] and analysis.roofline_share(device, run)
-        ]
-        flops = np.array([device.ops[run["problem"]]["flops"] / analysis.saving(device, run) for run in runs])
-        xs, ys = (
-            flops / [device.ops[run["problem"]]["bytes"] for run in runs],
-            flops / [run["seconds"] for run in runs],
-        )
-        if runs:
-            axes.plot(
-                xs,
-                ys / 1e9,
-                ls="",
-                ms=3.5,
-                label=op,
-                rasterized=len(xs) > MOST_MARKERS,
-                **chart.series(place),
-            )
-        intensities += list(xs)
-    if not roof or not intensities:
+    kinds: dict[tuple[str, float], list[Row]] = {}
+    for op, problems in device.problems.items():
+        for run in (device.served[problem] for problem in problems if problem in device.served):
+            if device.ops[run["problem"]]["flops"] and analysis.roofline_share(device, run):
+                kinds.setdefault((op, analysis.peak_factor(device, run)), []).append(run)
+    if not roof or not kinds:
         return None
-    ridge = roof[0] / roof[1]
-    ends = [min(*intensities, ridge) / 2, ridge, max(*intensities, ridge) * 2]
-    axes.plot(ends, [min(roof[0], x * roof[1]) / 1e9 for x in ends], color="0.3", lw=1, label="ceiling")
+    for (op, factor), runs in sorted(kinds.items()):
+        flops = np.array([device.ops[run["problem"]]["flops"] / analysis.saving(device, run) for run in runs])
+        xs = flops / [device.ops[run["problem"]]["bytes"] for run in runs]
+        rates = flops / [run["seconds"] for run in runs] / 1e9
+        style = chart.series(list(device.problems).index(op)) | ({"mfc": "white"} if factor > 1 else {})
+        label = op + ", tensor cores" * (factor > 1)
+        axes.plot(xs, rates, ls="", ms=3.5, label=label, rasterized=len(xs) > MOST_MARKERS, **style)
+        intensities += list(xs)
+    peaks = sorted({roof[0], *(roof[0] * factor for _, factor in kinds)})
+    ends = min(*intensities, roof[0] / roof[1]) / 2, max(*intensities, peaks[-1] / roof[1]) * 2
+    for peak in peaks:
+        xs, (line, label) = [ends[0], peak / roof[1], ends[1]], ROOFS[peak > roof[0]]
+        axes.plot(xs, [min(peak, x * roof[1]) / 1e9 for x in xs], color="0.3", lw=1, ls=line, label=label)
     axes.set(xscale="log", yscale="log", xlabel="FLOPs a byte", ylabel="GFLOP/s, as the algorithm makes them")
     for axis in axes.xaxis, axes.yaxis:
         chart.log_ticks(axis)
@@ -152,6 +146,9 @@ def roofline(axes: Axes, device: DeviceResults) -> str | None:
     return (
         f"The roofline. The device measured {text.rate(roof[0], 'FLOP')} of float32 FMA and "
         f"{text.rate(roof[1], 'B')} of copying. Data in cache can lie above it."
+    ) + "".join(
+        f" Tensor cores can make float32 products at {peak / roof[0]:.3g}× that FMA rate."
+        for peak in peaks[1:]
     )
 
 

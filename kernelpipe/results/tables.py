@@ -35,6 +35,7 @@ class VariantRow(TypedDict):
     baseline: bool  # a vendor's library: it has no source or build, and is never selected
     error_factor: float
     saving: float
+    peak_factor: float  # absent from the tables of 0.1.0
     source: str | None  # a path from the table's folder
 
 

@@ -154,6 +154,10 @@ class Solver:
         """Return how many times fewer multiplications it makes than the op's FLOPs count."""
         return 1.0
 
+    def peak_factor(self, params: Params) -> float:
+        """Return how many times the device's float32 FMA rate it could reach, if it uses tensor cores."""
+        return 1.0
+
     def tiles(self, params: Params) -> Sequence[int]:
         """Return the sizes around which edge shapes are checked."""
         return [value for value in params.values() if isinstance(value, int)]

@@ -16,10 +16,12 @@ typedef struct __attribute__((aligned(16))) { uint x, y, z, w; } uint4;
 typedef struct __attribute__((aligned(16))) { float x, y, z, w; } float4;
 
 #define global
+#define constant static const
 #define min(a, b) ((a) < (b) ? (a) : (b))
 #define max(a, b) ((a) < (b) ? (b) : (a))
 #define clamp(value, low, high) min(max(value, low), high)
 #define fma fmaf
+#define mul_hi(a, b) ((uint)((ulong)(a) * (b) >> 32))
 #define M_LOG2E_F ((float)M_LOG2E)
 #define as_float(bits) ((union { uint u; float f; }){.u = (bits)}.f)
 #define as_uint(value) ((union { uint u; float f; }){.f = (value)}.u)

@@ -2,6 +2,7 @@
 #include "storage.h"
 
 #define LANE (item % 32)
+#define PAIR_TYPE (TYPE == FLOAT16 ? FLOAT16 : BFLOAT16)
 #define FIRST_SHARED 1040  // only as aligned as the card promises
 #define SHARED_MEMORY(name, bytes) \
   const uint name = FIRST_SHARED;  \
@@ -27,11 +28,12 @@ static float from_lane(float value, uint lane) {
 static float from_partner(float value, uint bits) { return from_lane(value, LANE ^ bits); }
 static void write_two_if(int wanted, uint to, const float *values) { wanted && memcpy(in_shared(to, 8), values, 8); }
 static void read_one(float *value, uint from) { memcpy(value, in_shared(from, 4), 4); }
+static void read_two(float *values, uint from) { memcpy(values, in_shared(from, 8), 8); }
 static void read_four(float *values, uint from) { memcpy(values, in_shared(from, 16), 16); }
 
 static uint pack(float low, float high) {
   uint pair;
-  store(&pair, 0, TYPE, low), store(&pair, 1, TYPE, high);
+  store(&pair, 0, PAIR_TYPE, low), store(&pair, 1, PAIR_TYPE, high);
   return pair;
 }
 
@@ -46,6 +48,7 @@ static void start_copy(uint to, const uchar *from, uint size, uint read) {
 }
 
 static void copy_chunk(uint to, const uchar *from, int valid) { start_copy(to, from, 16, valid ? 16 : 0); }
+static void copy_float(uint to, const float *from, int valid) { start_copy(to, (const uchar *)from, 4, valid ? 4 : 0); }
 static void commit_copies(void) { copies[item].commits++; }
 
 static void AWAIT_COPIES(uint pending) {
@@ -64,7 +67,7 @@ static void load_matrices(uint *to, uint row, int transposed) {
   sync_warp();
 }
 
-static uint round_to_tf32(uint bits) { return (bits + 0x1000) & ~0x1fffu; }
+static uint round_to_tf32(uint bits) { return isfinite(as_float(bits)) ? (bits + 0x1000) & ~0x1fffu : bits; }
 
 static void mma(float *sums, const uint *left, const uint *right) {
   memcpy(offer_of(LANE), left, 16), memcpy(offer_of(LANE) + 4, right, 8), sync_warp();

@@ -19,6 +19,8 @@ static int leads(void) { return LANE == 0; }
 static float greater(uint a, uint b, int i) { return load(&a, i, TYPE) < load(&b, i, TYPE) ? load(&b, i, TYPE) : load(&a, i, TYPE); }
 static uint larger(uint a, uint b) { return pack(greater(a, b, 0), greater(a, b, 1)); }
 static void publish(void) {}
+static float finite_bfloat16(float value) { return fabsf(value) > 0x1.fep127f ? copysignf(0x1.fep127f, value) : value; }
+static uint pack_finite(float low, float high) { return pack(finite_bfloat16(low), finite_bfloat16(high)); }
 
 // The maps that this work-group has acquired. One that another work-item acquired is good after a barrier.
 static struct { const Map *m; uint item, round; } acquired[8];
@@ -42,6 +44,11 @@ static void begin_multiplies(void) {}
 
 static void await_phase(uint at, uint parity) {
   while (((Barrier *)in_shared(at, 8))->phase == parity) pause_item();
+}
+
+static void load_bytes(uint to, const void *from, uint bytes, uint full) {
+  if (REQUIRE(in_a_buffer(from, bytes) && (ulong)from % 16 == 0 && in_shared(to + bytes - 16, 16))) memcpy(in_shared(to, 16), from, bytes);
+  settle(full, 0, -bytes);
 }
 
 static ushort *swizzled(uint at) { return in_shared(at ^ (at >> 7 & 7) << 4, 2); }
@@ -120,23 +127,45 @@ static void wgmma(float *sums, ulong left, ulong right, int left_across, int rig
 
 static void wgmma_anew(float *sums, ulong left, ulong right) { start_multiply((Multiply){sums, {left, right}, {0, 0}, TILE_N, 1}); }
 #define wgmma_held(sums, left, right) start_multiply((Multiply){sums, {0, right}, {0, 1}, WIDTH, 0, left})
+#define wgmma_part(sums, left, right, adds) start_multiply((Multiply){sums, {0, right}, {0, 0}, TILE_N, !(adds), left})
 
 static void commit_multiplies(void) { products[item].commits++; }
 
-// The canonical layouts of the 128-byte swizzle.
+#if PARTS == 1
+#define FACTOR(words, at) as_float(((const uint *)(words))[at] & ~0x1fffu)
+#define PER_WORD 1
+#else
+#define FACTOR(words, at) load(words, at, PAIR_TYPE)
+#define PER_WORD 2
+#endif
+#define DEEP (8 * PER_WORD)
+
+// The canonical layouts: of the 128-byte swizzle, and of contiguous steps with no swizzle.
 static void read_line(float *steps, ulong descriptor, int across, uint line) {
   const uint start = (descriptor & 0x3fff) * 16, leading = (descriptor >> 16 & 0x3fff) * 16;
   const uint stride = (descriptor >> 32 & 0x3fff) * 16;
-  for (int k = 0; k < 16 && REQUIRE(descriptor >> 62 == 1); k++)
-    steps[k] = load(swizzled(start + (across ? line % 64 * 2 + line / 64 * leading + k % 8 * 128 + k / 8 * stride
-                                             : line % 8 * 128 + line / 8 * stride + 2 * k)), 0, TYPE);
+  if (descriptor >> 62 == 0 && !across)
+    for (int k = 0; k < DEEP; k++)
+      steps[k] = FACTOR(in_shared(start + line % 8 * 16 + line / 8 * stride + k / (DEEP / 2) * leading, 16), k % (DEEP / 2));
+  else
+    for (int k = 0; k < 16 && REQUIRE(descriptor >> 62 == 1); k++)
+      steps[k] = load(swizzled(start + (across ? line % 64 * 2 + line / 64 * leading + k % 8 * 128 + k / 8 * stride
+                                               : line % 8 * 128 + line / 8 * stride + 2 * k)), 0, TYPE);
 }
 
 static void read_held(float rows[2][16], const uint *held) {
   memcpy(offer_of(LANE), held, 16), sync_warp();
   for (int i = 0; i < 2; i++)
-    for (int k = 0; k < 16; k++) rows[i][k] = load(offer_of(LANE / 4 * 4 + k % 8 / 2) + k / 8 * 2 + i, k % 2, TYPE);
+    for (int k = 0; k < DEEP; k++)
+      rows[i][k] = FACTOR(offer_of(LANE / 4 * 4 + k / PER_WORD % 4) + k / (DEEP / 2) * 2 + i, k % PER_WORD);
   sync_warp();
+}
+
+// An instruction's products are added exactly, and the sum is truncated.
+static float multiplied(float sum, const float *row, const float *column) {
+  double exact = sum;
+  for (int k = 0; k < DEEP; k++) exact += (double)row[k] * column[k];
+  return isfinite(sum = exact) && fabs(sum) > fabs(exact) ? nextafterf(sum, 0) : sum;
 }
 
 static void AWAIT_MULTIPLIES(uint pending) {
@@ -148,7 +177,8 @@ static void AWAIT_MULTIPLIES(uint pending) {
     else for (int i = 0; i < 2; i++) read_line(rows[i], p->each->of[0], p->each->across[0], item / 32 % 4 * 16 + LANE / 4 + 8 * i);
     for (int j = 0; j < p->each->columns / 4; j++) {
       read_line(column, p->each->of[1], p->each->across[1], j / 2 * 8 + LANE % 4 * 2 + j % 2);
-      for (int k = 0; k < 32; k++) p->each->sums[j / 2 * 4 + k / 16 * 2 + j % 2] += rows[k / 16][k % 16] * column[k % 16];
+      float *sums = p->each->sums + j / 2 * 4 + j % 2;
+      for (int i = 0; i < 2; i++) sums[2 * i] = multiplied(sums[2 * i], rows[i], column);
     }
   }
   sync_warp();

@@ -1,7 +1,6 @@
 """Leading dimensions, offsets, batch strides and float64, on each GEMM solver."""
 
 import dataclasses
-import inspect
 import re
 
 import emulated
@@ -81,12 +80,8 @@ def test_oclgrind_finds_no_access_outside_a_buffer_or_off_its_alignment(name):
         *(pytest.param("gemm_mma", t, marks=pytest.mark.slow) for t in ("bfloat16", "float32")),
     ],
 )
-def test_placed_matrices_match_float64_on_emulated_tensor_cores(name, dtype, device, tmp_path, monkeypatch):
-    if not emulated.can_build():
-        pytest.skip("the emulation needs a C compiler with _Float16, such as GCC 12")
-    include = emulated.emulated_include(tmp_path / "include")
-    solver = load_solver(find_solver(name), emulated.hopper(device, 3), include)
-    monkeypatch.setattr(inspect.getmodule(solver._split), "JOIN_LATENCY", 0)
+def test_placed_matrices_match_float64_on_emulated_tensor_cores(name, dtype, device, tmp_path):
+    solver = emulated.eagerly_splitting(name, device, tmp_path)
     params = next(guess for guess in solver.guesses if (guess["TILE_M"], guess["TILE_N"]) == (64, 64))
     variant, rng = Variant(solver, params | {"TYPE": dtype.upper()}), np.random.default_rng(0)
     library, form = emulated.build(variant, tmp_path), {"dtype": dtype, "tf32": dtype == "float32"}

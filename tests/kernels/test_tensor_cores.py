@@ -1,6 +1,5 @@
 """The solvers on mma.sync and wgmma against float64: on a card that has them, and on an emulation."""
 
-import inspect
 import math
 
 import emulated
@@ -71,15 +70,9 @@ def problems_for(variant, rng, count, most_work):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("name", SOLVERS)
-def test_variant_matches_float64_on_the_emulation(name, seed, device, tmp_path, monkeypatch):
-    if not emulated.can_build():
-        pytest.skip("the emulation needs a C compiler with _Float16, such as GCC 12")
-    # With few units, a work-group takes several tiles.
-    solver = load_solver(
-        find_solver(name), hopper(device, 3), emulated.emulated_include(tmp_path / "include")
-    )
+def test_variant_matches_float64_on_the_emulation(name, seed, device, tmp_path):
+    solver = emulated.eagerly_splitting(name, device, tmp_path)
     variant = random_variant(solver, seed) if seed else Variant(solver, solver.guesses[0])
-    monkeypatch.setattr(inspect.getmodule(solver._split), "JOIN_LATENCY", 0)  # so that short sums are split
     library, rng = emulated.build(variant, tmp_path), np.random.default_rng(seed)
     problems = problems_for(variant, rng, 8, 2e7)
     kernels = {launch.kernel for problem in problems for launch in variant.plan(problem).launches}
@@ -92,13 +85,8 @@ def test_variant_matches_float64_on_the_emulation(name, seed, device, tmp_path, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SOLVERS)
-def test_an_epilogue_matches_float64_on_the_emulation(name, device, tmp_path, monkeypatch):
-    if not emulated.can_build():
-        pytest.skip("the emulation needs a C compiler with _Float16, such as GCC 12")
-    solver = load_solver(
-        find_solver(name), hopper(device, 3), emulated.emulated_include(tmp_path / "include")
-    )
-    monkeypatch.setattr(inspect.getmodule(solver._split), "JOIN_LATENCY", 0)  # so that short sums are split
+def test_an_epilogue_matches_float64_on_the_emulation(name, device, tmp_path):
+    solver = emulated.eagerly_splitting(name, device, tmp_path)
     variant, rng = Variant(solver, solver.guesses[0]), np.random.default_rng(0)
     problems = [p.replace(relu=False) if p.mirrored else p for p in problems_for(variant, rng, 4, 1e7)]
     problems = [
@@ -129,14 +117,9 @@ def gradients_for(variant, rng, count, most_work):
 
 
 @pytest.mark.parametrize("name", [*slow(*GRADIENT_SOLVERS[:3]), GRADIENT_SOLVERS[3]])
-def test_gradient_matches_float64_on_the_emulation(name, device, tmp_path, monkeypatch):
-    if not emulated.can_build():
-        pytest.skip("the emulation needs a C compiler with _Float16, such as GCC 12")
-    solver = load_solver(
-        find_solver(name), hopper(device, 3), emulated.emulated_include(tmp_path / "include")
-    )
+def test_gradient_matches_float64_on_the_emulation(name, device, tmp_path):
+    solver = emulated.eagerly_splitting(name, device, tmp_path)
     variant = Variant(solver, solver.guesses[0])
-    monkeypatch.setattr(inspect.getmodule(solver._split), "JOIN_LATENCY", 0)
     library, rng = emulated.build(variant, tmp_path), np.random.default_rng(0)
     problems = gradients_for(variant, rng, 3, 1e7)
     kernels = {launch.kernel for problem in problems for launch in variant.plan(problem).launches}

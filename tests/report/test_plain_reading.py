@@ -53,6 +53,19 @@ def test_figures_are_readable_alone_and_the_roofline_agrees_with_its_column(tmp_
     assert "GFLOP/s, as the algorithm makes them" in words(figures / "card-roofline.svg")
 
 
+def test_a_result_on_tensor_cores_says_so_and_has_their_ceiling(tmp_path):
+    write_results(tmp_path, {"a-1": [1e-3, 2e-3]}, selected=["a-1"])
+    card = tmp_path / "card"
+    write_table(card / "ceilings.parquet", [{"flops_per_second": 5e8, "bytes_per_second": 1e12}])
+    variants = read_table(card / "variants.parquet")
+    write_table(card / "variants.parquet", [row | {"peak_factor": 2.5} for row in variants])
+    text = markdown(tmp_path)
+    assert "1.00 GFLOP/s (on tensor cores)" in text and "| 80.0% |" in text
+    assert {"gemm, tensor cores", "tensor cores' ceiling"} <= {
+        *words(tmp_path / "report/figures/card-roofline.svg")
+    }
+
+
 def test_empty_table_has_a_header(tmp_path):
     write_table(write_results(tmp_path, {"a-1": [1e-3]}) / "unsupported.parquet", [])
     header = (write_report(tmp_path, "A title") / "data/unsupported.csv").read_text()

@@ -152,6 +152,7 @@ def _baselines(job: Job) -> tuple[list[VariantRow], dict[str, str]]:
                 baseline=True,
                 error_factor=baseline.error_factor,
                 saving=baseline.saving,
+                peak_factor=1.0,
                 source=None,
             )
             for op in sorted(ops.intersection(baseline.ops))
@@ -173,5 +174,6 @@ def _row(job: Job, variant: Variant) -> VariantRow:
         "baseline": False,
         "error_factor": solver.error_factor(variant.params),
         "saving": solver.saving(variant.params),
+        "peak_factor": solver.peak_factor(variant.params),
         "source": f"sources/{variant.id}.cl",
     }

@@ -26,9 +26,10 @@ def main(job: Job) -> None:
         for run, (verdict, reason) in zip(runs, judge_problem(runs, settings.tolerance), strict=True):
             for digest in digests[name, run["variant"]]:
                 verdict, reason = judge_digest(verdict, reason, digest, settings.tolerance)
-            flops = problem.flops / variants[run["variant"]]["saving"] if problem.uses_float32_units else 0
-            warning = flag(run["seconds"], flops, ceiling, cpu_cores)
-            if warning and verdict == "pass" and not variants[run["variant"]]["baseline"]:
+            variant = variants[run["variant"]]
+            flops = problem.flops / variant["saving"] if problem.uses_float32_units else 0
+            warning = flag(run["seconds"], flops, ceiling * (variant.get("peak_factor") or 1), cpu_cores)
+            if warning and verdict == "pass" and not variant["baseline"]:
                 verdict, reason = "unverified", f"its time cannot be true: {warning}. {COUNTED}"
             row = {"problem": name, "variant": run["variant"], "verdict": verdict, "reason": reason}
             rows.append(row | {"flag": warning})

@@ -7,12 +7,11 @@ from .sizes import ceil_div, flat_launch, round_up
 from .tiling import SPACE, TiledSolver, Tiling, points
 from .weight_gradients import weight_gradients
 from .widening import widening
+from .winograd import ERROR_FACTORS, MOST_SCRATCH_FLOATS, SAVINGS, TRANSFORM_ITEMS
 
-TRANSFORM_ITEMS = 128
 # The error is set by whole patches, and the bound by one tap's pixels. Enough of them keep the two in step.
 SMALLEST_SIDE, FEWEST_PIXELS = 4, 64
 FEWEST_CHANNELS = 16  # with fewer, the transforms cost more than they save
-MOST_SCRATCH_FLOATS = 1 << 29
 
 
 @weight_gradients
@@ -58,10 +57,10 @@ class ConvWeightsWinograd(TiledSolver):
         return {"v": 4 * count * c * patches, "m": 4 * count * k * patches, "u": 4 * splits * count * k * c}
 
     def error_factor(self, params: Params) -> float:
-        return 24.0 if params["POINTS"] == 6 else 2.0
+        return ERROR_FACTORS[params["POINTS"]]
 
     def saving(self, params: Params) -> float:
-        return 4.0 if params["POINTS"] == 6 else 2.25
+        return SAVINGS[params["POINTS"]]
 
 
 def _product(params: Params, p: Conv) -> tuple[int, int, int, int]:

@@ -63,7 +63,7 @@ class GemmDmma(Solver):
         tiles = p.batch * ceil_div(p.m, params["TILE_M"]) * ceil_div(p.n, params["TILE_N"])
         # A row may end within a pair, since a copy can be cut short.
         places = [(*x[3:6], x.offset % 2 + x.pitch % 2 + x.stride % 2 == 0) for x in map(p.matrices, "abc")]
-        args = ("a", "b", "c", (*p.extents, stages, 1, stages), *places, *p.scalars)
+        args = ("a", "b", "c", (*p.extents, stages, tiles, 1, stages, 0), *places, *p.scalars)
         return [Launch(KERNELS[2 * p.trans_a + p.trans_b], (tiles * items,), (items,), args)]
 
 

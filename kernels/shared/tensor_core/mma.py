@@ -6,6 +6,7 @@ from kernelpipe import Launch
 from kernelpipe.device import Device
 from kernelpipe.solver import Params
 
+from .division import Pace
 from .products import Product, product_of
 from .sizes import ceil_div
 from .tensor_cores import (
@@ -13,7 +14,6 @@ from .tensor_cores import (
     REGISTER_FILE,
     SHARED_BYTES,
     STAGING_BYTES,
-    Pace,
     TensorCoreSolver,
 )
 
@@ -62,10 +62,8 @@ class MmaSolver(TensorCoreSolver):
         cycles = depth * max(tile_m * tile_n / BYTES_MULTIPLIED_PER_CYCLE, lines / BYTES_COPIED_PER_CYCLE)
         return Pace(stages, lines * depth, cycles)
 
-    def multiply(
-        self, params: Params, problem: Any, tiles: int, splits: int, args: tuple[Any, ...]
-    ) -> Launch:
-        return Launch(product_of(problem).kernel, (tiles * _items(params),), (_items(params),), args)
+    def multiply(self, params: Params, problem: Any, tasks: int, args: tuple[Any, ...]) -> Launch:
+        return Launch(product_of(problem).kernel, (tasks * _items(params),), (_items(params),), args)
 
 
 def _items(params: Params) -> int:

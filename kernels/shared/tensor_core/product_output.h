@@ -4,7 +4,7 @@
 #include "ptx.h"
 
 #define JOIN_ITEMS 128
-#define STAGING_BYTES 2048  // a warp's piece: 16 rows of 32 floats
+#define STAGING_BYTES 2048  // a warp's block
 
 // Columns come in planes, which are the images of an NCHW output. With `vectors`, every four are aligned.
 typedef struct {
@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
   global void *to;
-  global float *partial;  // of a split sum: splits × batches × rows × columns, the last rounded up to four
+  global float *partial;  // the pieces of the split tiles
   global const void *bias;
   Layout layout;
   float alpha, beta;
@@ -96,34 +96,50 @@ INLINE void finish(Output o, Product p, uint batch, uint row, uint column, float
     if (row + i <= last) write_output(o.to, at + (row + i) * l.row_stride, values + i, count);
 }
 
-INLINE global float *partial_at(Output o, Product p, uint split, uint batch, uint row, uint column) {
-  return o.partial + ((split * p.batches + batch) * p.rows + row) * (CEIL_DIV((uint)p.columns, 4) * 4) + column;
+// A piece has the rows of its tile that the product can fill, and as many columns, rounded up to four.
+INLINE uint piece_rows(Product p) { return min(p.rows, TILE_ROWS(p)); }
+INLINE uint piece_columns(Product p) { return CEIL_DIV((uint)min(p.columns, TILE_COLUMNS(p)), 4) * 4; }
+
+INLINE global float *partial_at(Output o, Product p, Tile t, uint row, uint column) {
+  if (o.layout.raw) return o.partial + (row * (CEIL_DIV((uint)p.columns, 4) * 4) + column);
+  return o.partial + ((t.piece * piece_rows(p) + row - t.row) * piece_columns(p) + column - t.column);
 }
 
-// The XOR spreads four rows over the banks.
+// A warp's block in shared memory has 16 rows of 32 floats. The XOR spreads four rows over the banks.
 INLINE uint staged(uint staging, uint row, uint column) { return staging + 4 * (32 * row + (column ^ row % 4 * 8)); }
 
-// Each lane takes four neighbouring columns of every fourth row of the staged piece.
+// A turned block is read down its columns, so a second XOR spreads every fourth row.
+INLINE uint staged_sum(Product p, uint staging, uint row, uint column) {
+  return staged(staging, row, TURNED(p) ? column ^ row / 4 * 4 : column);
+}
+
+// Each lane takes four neighbouring columns of every fourth row of the staged block.
 INLINE void drain_fours(Output o, Product p, Tile t, uint staging, uint top, uint left) {
-  const uint lane = get_local_id(0) % 32, row = lane / 8, column = lane % 8 * 4;
+  const uint lane = get_local_id(0) % 32, row = TURNED(p) ? lane / 4 % 4 + lane / 16 * 16 : lane / 8;
+  const uint column = (TURNED(p) ? lane % 4 : lane % 8) * 4;
   if (left + column >= p.columns) return;
   float values[16];
-  UNROLL for (int i = 0; i < 16; i += 4) read_four(values + i, staged(staging, row, column) + 128 * i);
-  if (p.splits == 1 && !o.layout.raw) finish(o, p, t.batch, top + row, left + column, values, 4, 16);
+  if (TURNED(p)) {
+    UNROLL for (int i = 0; i < 16; i++) read_one(values + i, staged_sum(p, staging, column + i % 4, row + i / 4 * 4));
+  } else {
+    UNROLL for (int i = 0; i < 16; i += 4) read_four(values + i, staged(staging, row, column) + 128 * i);
+  }
+  if (t.piece < 0 && !o.layout.raw) finish(o, p, t.batch, top + row, left + column, values, 4, 16);
   else {
     UNROLL for (int i = 0; i < 16; i += 4)
-      if (top + row + i < p.rows) write_floats(partial_at(o, p, t.split, t.batch, top + row + i, left + column), values + i);
+      if (top + row + i < p.rows) write_floats(partial_at(o, p, t, top + row + i, left + column), values + i);
   }
 }
 
 // Each lane takes one column. More rows at once would cost the registers that a second work-group needs.
 INLINE void drain_singles(Output o, Product p, Tile t, uint staging, uint top, uint left) {
-  const uint column = get_local_id(0) % 32;
+  const uint lane = get_local_id(0) % 32, column = TURNED(p) ? lane % 16 : lane, first = TURNED(p) ? lane / 16 * 16 : 0;
   if (left + column >= p.columns) return;
 #pragma unroll 1
-  for (int row = 0; row < 16; row += 4) {
+  for (int row = first; row < first + 16; row += 4) {
     float values[4];
-    UNROLL for (int i = 0; i < 4; i++) read_one(values + i, staged(staging, i, column) + 128 * row);
+    UNROLL for (int i = 0; i < 4; i++)
+      read_one(values + i, TURNED(p) ? staged_sum(p, staging, column, row + i) : staged(staging, i, column) + 128 * row);
     finish(o, p, t.batch, top + row, left + column, values, 1, 4);
   }
 }
@@ -133,34 +149,38 @@ INLINE void drain_singles(Output o, Product p, Tile t, uint staging, uint top, u
 INLINE void drain(Output o, Product p, Tile t, const float *sums, uint staging, uint top, uint left, int row_step) {
   const uint lane = get_local_id(0) % 32, across = DRAIN_COLUMNS / 32;
 #pragma unroll 1
-  for (uint piece = 0; piece < DRAIN_BLOCKS * across; piece++) {
-    const uint row = top + piece / across * row_step, column = left + piece % across * 32;
+  for (uint block = 0; block < DRAIN_BLOCKS * across; block++) {
+    const uint down = block / across * row_step, right = block % across * 32;
+    const uint row = top + (TURNED(p) ? right : down), column = left + (TURNED(p) ? down : right);
     if (row >= p.rows || column >= p.columns) continue;
     sync_warp();
-    // If a branch picks the piece, the driver's compiler moves all the sums to memory. If this loop is
+    // If a branch picks the block, the driver's compiler moves all the sums to memory. If this loop is
     // unrolled, they spill.
     UNROLL for (int i = 0; i < DRAIN_BLOCKS * DRAIN_COLUMNS / 4; i++)
-      write_two_if(i / 8 == piece, staged(staging, lane / 4 + i % 2 * 8, i % 8 / 2 * 8 + lane % 4 * 2), sums + 2 * i);
+      write_two_if(i / 8 == block, staged_sum(p, staging, lane / 4 + i % 2 * 8, i % 8 / 2 * 8 + lane % 4 * 2), sums + 2 * i);
     sync_warp();
-    if (o.layout.vectors || p.splits > 1 || o.layout.raw) drain_fours(o, p, t, staging, row, column);
+    if (o.layout.vectors || t.piece >= 0 || o.layout.raw) drain_fours(o, p, t, staging, row, column);
     else drain_singles(o, p, t, staging, row, column);
   }
 }
 
 INLINE void join_columns(Output o, Product p, int count) {
-  const uint across = p.columns / count, line = get_global_id(0) / across, column = get_global_id(0) % across * count;
-  const uint batch = line / p.rows, row = line % p.rows;
-  if (batch >= p.batches) return;
+  const uint across = piece_columns(p) / count, line = (uint)get_global_id(0) / across, tile = line / piece_rows(p);
+  if (tile >= split_tiles(p)) return;
+  const Tile t = locate(p, p.whole + tile);
+  const uint row = t.row + line % piece_rows(p), column = t.column + (uint)get_global_id(0) % across * count;
+  if (row >= p.rows || column >= p.columns) return;
+  global const float *from = partial_at(o, p, t, row, column);
+  const uint apart = split_tiles(p) * piece_rows(p) * piece_columns(p);
   float values[4] = {0};
 #pragma unroll 8
   for (int split = 0; split < p.splits; split++) {
-    global const float *from = partial_at(o, p, split, batch, row, column);
     float part[4];
-    if (count == 1) part[0] = *from;
-    else read_floats(part, from);
+    if (count == 1) part[0] = from[split * apart];
+    else read_floats(part, from + split * apart);
     UNROLL for (int i = 0; i < count; i++) values[i] += part[i];
   }
-  finish(o, p, batch, row, column, values, count, count);
+  finish(o, p, t.batch, row, column, values, count, count);
 }
 
 // Adds a sum's splits in a fixed order, so the result is the same from run to run.

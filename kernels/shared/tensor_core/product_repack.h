@@ -18,12 +18,6 @@ INLINE void gather(uint *words, int i, global const void *from, uint at, int wan
   else words[i / 2] |= (wanted ? (uint)((global const ushort *)from)[at] : 0) << 16 * (i % 2);
 }
 
-INLINE void write_chunk(global uint4 *to, const uint *words) {
-  uint4 whole;
-  whole.x = words[0], whole.y = words[1], whole.z = words[2], whole.w = words[3];
-  *to = whole;
-}
-
 INLINE void repack_chunks(global const void *from, global uint4 *to, Repack r, uint item) {
   const uint line = item / r.abreast % r.lines, block = item / r.abreast / r.lines;
   const uint blocks = CEIL_DIV((uint)r.chunks, TURNS * r.abreast), matrix = block / blocks;

@@ -178,19 +178,25 @@ def _windows(p: Conv, chunk: int) -> tuple[Operand, Operand, Window]:
     return x, w, Window(p.h, p.w, p.out_h, p.out_w, *steps, p.s, padded, p.groups * plane * padded)
 
 
+def layout_of_images(p: Conv, channels: int, plane: int) -> Layout:
+    """The columns are the output's contiguous side: a group's `channels` in NHWC, and else the pixels."""
+    if p.layout == "nhwc":
+        return Layout(channels, p.groups * channels, channels, 0, channels, False, p.bias, p.relu)
+    image = p.groups * channels * plane
+    return Layout(channels * plane, plane, plane, image, channels, p.bias, False, p.relu, True)
+
+
 def _of_conv(p: Conv, chunk: int) -> Product:
-    """The output's contiguous side becomes the columns: the filters in NHWC, and the pixels in NCHW."""
     (groups, filters, pixels, _), (x, w, window) = p.extents, _windows(p, chunk)
     plane, length, beta = p.out_h * p.out_w, window.channels, float(p.residual)
     single = p.r == p.s == groups == 1 and p.pad_top == p.pad_left == 0
     pointwise = is_pointwise(p)
     taps, matrix = w.pitch // length, w._replace(kind=ALONG, batch_stride=0)
+    layout = layout_of_images(p, filters, plane)
     if p.layout == "nhwc":
-        layout = Layout(filters, p.k, filters, 0, filters, False, p.bias, p.relu)
         if pointwise:
             x, w = x._replace(kind=ALONG, batch_stride=0), matrix
         return Product(groups, pixels, filters, taps, length, x, w, layout, 1.0, beta, window)
-    layout = Layout(filters * plane, plane, plane, p.k * plane, filters, p.bias, False, p.relu, True)
     if pointwise and chunk == 8 and plane % chunk == 0:
         x, layout = _matrix("x", p.n, plane, p.c, True, chunk), layout._replace(bias_stride=0)
         return Product(p.n, p.k, plane, 1, p.c, matrix, x, layout, 1.0, beta)

@@ -46,6 +46,10 @@ INLINE void read_one(float *value, uint from) {
   asm volatile("ld.shared.f32 %0, [%1];" : "=f"(*value) : "r"(from) : "memory");
 }
 
+INLINE void read_two(float *values, uint from) {
+  asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];" : "=f"(values[0]), "=f"(values[1]) : "r"(from) : "memory");
+}
+
 INLINE void read_four(float *values, uint from) {
   asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
                : "=f"(values[0]), "=f"(values[1]), "=f"(values[2]), "=f"(values[3]) : "r"(from) : "memory");
@@ -68,6 +72,11 @@ INLINE float unpack(uint pair, int high) {
 // Starts a copy of 16 bytes, or of zeros with no read.
 INLINE void copy_chunk(uint to, global const uchar *from, int valid) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");
+}
+
+// The same for one float.
+INLINE void copy_float(uint to, global const float *from, int valid) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(valid ? 4 : 0) : "memory");
 }
 
 INLINE void commit_copies(void) { asm volatile("cp.async.commit_group;" ::: "memory"); }

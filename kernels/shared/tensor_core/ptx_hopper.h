@@ -18,6 +18,13 @@ INLINE uint larger(uint a, uint b) {
   return a;
 }
 
+// Rounds two values to bfloat16, or to its largest finite value.
+INLINE uint pack_finite(float low, float high) {
+  uint pair;
+  asm("//90a cvt.rn.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
 INLINE void init_barrier(uint at, uint arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(at), "r"(arrivals) : "memory");
 }
@@ -48,6 +55,11 @@ INLINE void acquire_map(global const void *map) {
 // Stops the kernel with an error if the buffer has moved. hopper.py puts its address after the map.
 INLINE void require_map_of(global const void *map, global const void *buffer) {
   if (((global const ulong *)map)[16] != (ulong)buffer) asm volatile("trap;");
+}
+
+INLINE void load_bytes(uint to, global const void *from, uint bytes, uint full) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               ::"r"(to), "l"(from), "r"(bytes), "r"(full) : "memory");
 }
 
 INLINE void load_box(uint to, global const void *map, int x, int y, int z, uint full) {
@@ -98,8 +110,8 @@ INLINE void commit_multiplies(void) { asm volatile("//90a wgmma.commit_group.syn
 // The two descriptors are operands 0 and 1, so that each width's list of sums extends the one before.
 #define NAMES_32 "%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17"
 #define NAMES_64 NAMES_32 ",%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33"
-#define NAMES_128 NAMES_64 ",%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49" \
-  ",%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65"
+#define NAMES_96 NAMES_64 ",%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49"
+#define NAMES_128 NAMES_96 ",%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65"
 #define NAMES_192 NAMES_128 ",%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81" \
   ",%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97"
 #define NAMES_256 NAMES_192 ",%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113" \
@@ -107,6 +119,7 @@ INLINE void commit_multiplies(void) { asm volatile("//90a wgmma.commit_group.syn
 #define SUMS_8(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define SUMS_32(i) SUMS_8(i), SUMS_8(i + 4), SUMS_8(i + 8), SUMS_8(i + 12)
 #define SUMS_64(i) SUMS_32(i), SUMS_32(i + 16)
+#define SUMS_96(i) SUMS_64(i), SUMS_32(i + 32)
 #define SUMS_128(i) SUMS_64(i), SUMS_64(i + 32)
 #define SUMS_192(i) SUMS_128(i), SUMS_64(i + 64)
 #define SUMS_256(i) SUMS_128(i), SUMS_128(i + 64)
@@ -127,21 +140,32 @@ INLINE void wgmma(float *sums, ulong left, ulong right, int left_across, int rig
 // The same for operands whose steps are contiguous, in place of the sums' old values.
 INLINE void wgmma_anew(float *sums, ulong left, ulong right) { WGMMA_ANEW(TILE_N); }
 
-#ifdef WIDTH
+// A held left operand is in registers, as for `mma`, and must stay there until the product is awaited.
+#define AFTER_32 "%18,%19,%20,%21"
 #define AFTER_64 "%34,%35,%36,%37"
+#define AFTER_96 "%50,%51,%52,%53"
 #define AFTER_128 "%66,%67,%68,%69"
 #define AFTER_192 "%98,%99,%100,%101"
 #define AFTER_256 "%130,%131,%132,%133"
-#define WGMMA_HELD_OF(n)                                                                     \
-  asm volatile("//90a wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." PTX_TYPE "." PTX_TYPE \
-               " {" NAMES_##n "}, {" AFTER_##n "}, %1, 1, 1, 1, 1;"                          \
+#define WGMMA_HELD_OF(n, types, options)                                                                         \
+  asm volatile("//90a wgmma.mma_async.sync.aligned.m64n" #n types " {" NAMES_##n "}, {" AFTER_##n "}, %1, " options ";" \
                : "=r"(unused), "+l"(right), SUMS_##n(0) : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))
-#define WGMMA_HELD(n) WGMMA_HELD_OF(n)
+#define WGMMA_HELD(n, types, options) WGMMA_HELD_OF(n, types, options)
 
-// Starts adding a product of WIDTH columns, which are contiguous. Its left operand is in registers, as for `mma`,
-// and must stay there until the product is awaited.
+#ifdef WIDTH
+// Starts adding a product of WIDTH columns, which are contiguous.
 INLINE void wgmma_held(float *sums, const uint *left, ulong right) {
   uint unused;
-  WGMMA_HELD(WIDTH);
+  WGMMA_HELD(WIDTH, "k16.f32." PTX_TYPE "." PTX_TYPE, "1, 1, 1, 1");
+}
+#endif
+
+#ifdef PARTS
+// Starts a product of TILE_N columns, whose steps are contiguous: 16 in bfloat16, or with one part 8 in TF32.
+INLINE void wgmma_part(float *sums, const uint *left, ulong right, int adds) {
+  uint unused;
+  if (PARTS == 1) WGMMA_HELD(TILE_N, "k8.f32.tf32.tf32", "1, 1, 1");
+  else if (adds) WGMMA_HELD(TILE_N, "k16.f32.bf16.bf16", "1, 1, 1, 0");
+  else WGMMA_HELD(TILE_N, "k16.f32.bf16.bf16", "0, 1, 1, 0");
 }
 #endif

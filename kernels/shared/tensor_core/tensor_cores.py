@@ -1,38 +1,23 @@
-"""What the solvers on mma.sync and on wgmma share: types, split sums, and the launches around a product."""
+"""What the solvers on mma.sync and on wgmma share: types, and the launches around a product."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from kernelpipe import Launch, Solver
 from kernelpipe.solver import Params
 
-from .epilogues import epilogue_arguments
+from .division import JOIN_ITEMS, Division, Pace, divide, finishing, joins, target_of
 from .products import Operand, Product, is_one_product, product_of
 from .repacking import CHUNK_BYTES, REPACK_ITEMS, Repack
-from .sizes import ceil_div, flat_launch, round_up
+from .sizes import flat_launch, round_up
 
-JOIN_ITEMS = 128  # as in product_output.h
 STAGING_BYTES = 2048
 REGISTER_FILE = 65536
 # A work-group's most shared memory, by compute capability. OpenCL reports 48 KiB, but builds up to these.
 SHARED_BYTES = {80: 163 << 10, 87: 163 << 10, 90: 227 << 10, 100: 227 << 10}
 LEAST_SHARED_BYTES = 99 << 10
+RESERVED_BYTES = 1024  # of shared memory, by the card for each work-group
 LARGEST_INDEX = 2**31 - 2**16
-
-# What the choice of splits assumes, in clock cycles of one compute unit.
-TILE_LATENCY = 2000
-JOIN_LATENCY = 10_500  # one more kernel
-BYTES_PER_CYCLE = 60  # from the L2 cache, with other units idle
-SHARED_BYTES_PER_CYCLE = 20  # with all of them reading
-MOST_PARTIALS = 1 << 26
-
-
-class Pace(NamedTuple):
-    """How a variant goes through a product."""
-
-    stages: int
-    stage_bytes: int  # that come from memory
-    stage_cycles: float  # of the compute unit's own work
 
 
 def points(names: Sequence[str], types: Sequence[str], *rows: Sequence[int]) -> list[dict[str, Any]]:
@@ -49,9 +34,7 @@ class TensorCoreSolver(Solver):
     def pace(self, params: Params, product: Product) -> Pace:
         raise NotImplementedError
 
-    def multiply(
-        self, params: Params, problem: Any, tiles: int, splits: int, args: tuple[Any, ...]
-    ) -> Launch:
+    def multiply(self, params: Params, problem: Any, tasks: int, args: tuple[Any, ...]) -> Launch:
         """Return the product's launch, given the arguments that every such kernel starts with."""
         raise NotImplementedError
 
@@ -77,20 +60,10 @@ class TensorCoreSolver(Solver):
         return is_one_product(p) and params["TILE_N"] % 64 == 0
 
     def launches(self, params: Params, problem: Any) -> list[Launch]:
-        p, (stages, splits, share) = product_of(problem), self._split(params, problem)
-        sizes = (p.batches, p.rows, p.columns, p.taps * p.length, stages, splits, share)
-        # A buffer that a launch does not use is given the output's name.
-        to = problem.output
-        output = (
-            to,
-            "partial" if splits > 1 or p.layout.raw else to,
-            "bias" if problem.op == "conv" and "bias" in problem.tensors() else to,
-        )
-        finishing = (sizes, *output, p.layout.argument, p.alpha, p.beta, *epilogue_arguments(problem))
+        p, division = product_of(problem), self._divide(params, problem)
+        ending = finishing(p, p.taps * p.length, division, target_of(problem))
         operands = (*_operand(p.left), *_operand(p.right), p.window)
-        launches = [
-            self.multiply(params, problem, _tiles(params, p) * splits, splits, (*operands, *finishing))
-        ]
+        launches = [self.multiply(params, problem, division.tasks, (*operands, *ending))]
         left, right = (operand.repack or Repack() for operand in (p.left, p.right))
         if items := left.items + right.items:
             args: tuple[Any, ...] = (
@@ -106,42 +79,20 @@ class TensorCoreSolver(Solver):
             )
         if p.layout.raw:
             pixels = problem.n * problem.h * problem.w
-            args = ("partial", "bias", to, p.window, problem.r, pixels)
+            args = ("partial", "bias", problem.output, p.window, problem.r, pixels)
             launches.append(flat_launch("fold", pixels, JOIN_ITEMS, args))
-        elif splits > 1:
-            items = p.batches * p.rows * p.columns // (4 if p.layout.vectors else 1)
-            launches.append(flat_launch("join", items, JOIN_ITEMS, finishing))
-        return launches
+        return launches + joins(p, division, ending)
 
     def scratch(self, params: Params, problem: Any) -> dict[str, int]:
-        p, splits = product_of(problem), self._split(params, problem)[1]
+        p = product_of(problem)
         sizes = {o.buffer: CHUNK_BYTES * o.repack.size for o in (p.left, p.right) if o.repack}
-        return sizes | ({"partial": 4 * splits * _partials(p)} if splits > 1 or p.layout.raw else {})
+        raw = {"partial": 4 * p.rows * round_up(p.columns, 4)}
+        return sizes | (raw if p.layout.raw else self._divide(params, problem).scratch)
 
-    def _split(self, params: Params, problem: Any) -> tuple[int, int, int]:
-        """Return a sum's stages, its splits and the stages in each, by a rough model of their time."""
+    def _divide(self, params: Params, problem: Any) -> Division:
         p, units = product_of(problem), self.device.compute_units
-        tiles, pace = _tiles(params, p), self.pace(params, p)
-
-        def cycles(splits: int) -> float:
-            stage = max(pace.stage_cycles, pace.stage_bytes / BYTES_PER_CYCLE)
-            busiest = ceil_div(tiles * splits, units) * (ceil_div(pace.stages, splits) * stage + TILE_LATENCY)
-            traffic = tiles * pace.stages * pace.stage_bytes / (SHARED_BYTES_PER_CYCLE * units)
-            joining = JOIN_LATENCY + 8 * splits * _partials(p) / (SHARED_BYTES_PER_CYCLE * units)
-            return max(busiest, traffic if tiles < units else 0) + (splits > 1) * joining
-
-        most = 1 if p.layout.raw else min(params["SPLITS"], pace.stages, MOST_PARTIALS // _partials(p))
-        choices = {1, *(min(most, splits) for splits in (2, 3, 4, units // tiles, 2 * units // tiles))} - {0}
-        share = ceil_div(pace.stages, min(sorted(choices), key=cycles))
-        return pace.stages, ceil_div(pace.stages, share), share
-
-
-def _tiles(params: Params, p: Product) -> int:
-    return p.batches * ceil_div(p.rows, params["TILE_M"]) * ceil_div(p.columns, params["TILE_N"])
-
-
-def _partials(p: Product) -> int:
-    return p.batches * p.rows * round_up(p.columns, 4)
+        most = 1 if p.layout.raw else params["SPLITS"]
+        return divide(p, params["TILE_M"], params["TILE_N"], self.pace(params, p), units, most)
 
 
 def _operand(operand: Operand) -> tuple[str, tuple[int, ...]]:

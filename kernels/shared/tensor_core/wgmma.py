@@ -7,16 +7,16 @@ from kernelpipe.device import Device
 from kernelpipe.solver import Params
 
 from . import hopper
+from .division import Pace
 from .products import ACROSS, ALONG, FILTERS, PATCHES, WINDOWS, Operand, Product, Window, product_of
 from .sizes import ceil_div, round_up
-from .tensor_cores import REGISTER_FILE, SHARED_BYTES, STAGING_BYTES, Pace, TensorCoreSolver
+from .tensor_cores import REGISTER_FILE, RESERVED_BYTES, SHARED_BYTES, STAGING_BYTES, TensorCoreSolver
 
 NAMES = ("TILE_M", "TILE_N", "DEPTH", "STAGES", "SLOTS", "BAND", "SPLITS")
 TYPES = ("FLOAT16", "BFLOAT16")
 STEPS, LINE_BYTES = 64, 128  # of a layer
 FMAS_PER_CYCLE = 4096
 LEAST_LAYER_CYCLES, LEAST_STAGE_CYCLES = 128, 260
-RESERVED_BYTES = 1024  # of shared memory, by the card for each work-group
 
 
 class WgmmaSolver(TensorCoreSolver):
@@ -69,12 +69,10 @@ class WgmmaSolver(TensorCoreSolver):
         stages = ceil_div(p.taps * ceil_div(p.length, STEPS), _layers(params))
         return Pace(stages, lines * params["DEPTH"], max(LEAST_STAGE_CYCLES, cycles))
 
-    def multiply(
-        self, params: Params, problem: Any, tiles: int, splits: int, args: tuple[Any, ...]
-    ) -> Launch:
+    def multiply(self, params: Params, problem: Any, tasks: int, args: tuple[Any, ...]) -> Launch:
         p, items = product_of(problem), 32 * (_warps(params) + 1)
         out = p.layout
-        plain = splits == p.alpha == 1 and not p.beta and not out.raw
+        plain = p.alpha == 1 and not p.beta and not out.raw
         sizes = (p.columns, p.rows, p.batches)
         strides = (out.row_stride, out.batch_stride + (out.batch_stride == 0) * p.rows * out.row_stride)
         boxed = (
@@ -89,7 +87,7 @@ class WgmmaSolver(TensorCoreSolver):
             (SHARED_BYTES[90] + RESERVED_BYTES) // (_memory(params) + RESERVED_BYTES),
             REGISTER_FILE // (round_up(items, 128) * (_sums(params) + 40)),
         )
-        groups = min(tiles, self.device.compute_units * max(1, resident))
+        groups = min(tasks, self.device.compute_units * max(1, resident))
         return Launch(
             p.kernel, (groups * items,), (items,), (*args, *maps, (self.pace(params, p).stage_bytes, boxed))
         )

@@ -5,7 +5,6 @@
 #define DRAIN_COLUMNS TILE_N
 #include "product_output.h"
 #include "product_repack.h"
-#include "ptx_hopper.h"
 
 #define WARPS (4 * WARPGROUPS)
 #define SUMS (DRAIN_BLOCKS * TILE_N / 2)
@@ -16,19 +15,12 @@
 #define STAGE_BYTES (LAYERS * LAYER_BYTES)
 #define RING_BYTES (STAGES * STAGE_BYTES)
 #define BUFFER_BYTES (RING_BYTES + WARPS * SLOTS * STAGING_BYTES)
+#include "ring.h"
 
 // `stage_bytes` is less than a whole stage where an operand has fewer lines than a tile.
-// With `boxed`, the output needs no alpha, beta or join, and the copy engine can write it.
+// With `boxed`, the output needs no alpha or beta, and the copy engine can write its whole tiles.
 typedef struct { int stage_bytes, boxed; } Traffic;
 typedef struct { global const void *left, *right, *output, *left_buffer, *right_buffer; } Maps;
-typedef struct { uint memory, slot, parity; } Ring;
-
-INLINE uint full(Ring r, uint slot) { return r.memory + BUFFER_BYTES + 16 * slot; }
-INLINE uint empty(Ring r, uint slot) { return full(r, slot) + 8; }
-
-INLINE void advance(Ring *r) {
-  if (++r->slot == STAGES) r->slot = 0, r->parity ^= 1;
-}
 
 // Where a layer is in its sum: the first step, or in a convolution the first channel, and the filter's tap.
 typedef struct { int step, tap, down, right; } Depth;
@@ -56,7 +48,7 @@ INLINE void fetch(int kind, int lines, global const void *map, Window v, Corner 
 INLINE void feed(Ring ring, int left_kind, Operand left, int right_kind, Operand right, Maps maps, Product p,
                  Window v, int bytes) {
   const int windowed = left_kind == WINDOWS || right_kind == WINDOWS;
-  for (uint index = get_group_id(0); index < count_tiles(p) * p.splits; index += get_num_groups(0)) {
+  for (uint index = get_group_id(0); index < count_tasks(p); index += get_num_groups(0)) {
     const Tile t = locate(p, index);
     Corner c = {0, 0, 0};
     Depth d = {t.first * LAYERS * STEPS, 0, 0, 0};
@@ -158,8 +150,8 @@ INLINE void consume(Ring ring, int left_kind, int right_kind, uint warp, global 
                     int boxed) {
   const uint first_block = warp / 4 * DRAIN_BLOCKS, staging = ring.memory + RING_BYTES + warp * SLOTS * STAGING_BYTES;
   uint slot = 0;
-  for (uint index = get_group_id(0); index < count_tiles(p) * p.splits; index += get_num_groups(0)) {
-    const int stages = min(p.share, p.stages - (int)(index / count_tiles(p)) * p.share);
+  for (uint index = get_group_id(0); index < count_tasks(p); index += get_num_groups(0)) {
+    const int stages = stages_of(p, index);
     float sums[SUMS];
     UNROLL for (int i = 0; i < SUMS; i++) sums[i] = 0, pin(sums + i);
     uint before = 0;
@@ -184,8 +176,11 @@ INLINE void consume(Ring ring, int left_kind, int right_kind, uint warp, global 
     UNROLL for (int i = 0; i < SUMS; i++) pin(sums + i);
     if (leads()) arrive(empty(ring, before));
     const uint top = t.row + 64 * first_block + warp % 4 * 16;
-    if (TILE_N % 64 == 0 && boxed) add_bias(o, p, t, sums, top), hand_over(o, map, p, t, sums, staging, &slot, top);
-    else drain(o, p, t, sums, staging, top, t.column, 64);
+    if (TILE_N % 64 == 0 && boxed && t.piece < 0) add_bias(o, p, t, sums, top), hand_over(o, map, p, t, sums, staging, &slot, top);
+    else {
+      if (boxed && leads()) AWAIT_STORES(0);  // the tile before may still lie in the staging
+      drain(o, p, t, sums, staging, top, t.column, 64);
+    }
   }
   if (leads()) AWAIT_STORES(0);
 }
@@ -198,10 +193,7 @@ INLINE void multiply(uint memory, int left_kind, Operand left, int right_kind, O
   if (item == 32 * WARPS) acquire_map(maps.left);
   if (item == 64) acquire_map(maps.right);
   if (item == 32 && traffic.boxed) acquire_map(maps.output);
-  if (item == 0) {
-    UNROLL for (int slot = 0; slot < STAGES; slot++) init_barrier(full(ring, slot), 1), init_barrier(empty(ring, slot), WARPS);
-    publish();
-  }
+  if (item == 0) open_ring(ring, WARPS);
   barrier(CLK_LOCAL_MEM_FENCE);
   // Three warps check one map each, while they would wait for the first stage.
   if (warp == 0) require_map_of(maps.left, maps.left_buffer);

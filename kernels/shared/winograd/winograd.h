@@ -1,6 +1,5 @@
 // What Winograd's convolution shares with its weight gradient: the matrices for POINTS points, and the inputs' transform.
 #include "conv_shape.h"
-#include "splits.h"
 
 #define TRANSFORM_ITEMS 128
 #define LAST (POINTS - 1)  // the point at infinity
@@ -55,7 +54,7 @@ typedef struct {
 
 INLINE Patch patch_of(ConvShape p, int side) {
   const uint down = CEIL_DIV(p.out_h, side), across = CEIL_DIV(p.out_w, side);
-  const uint count = split_size(p.n * down * across), patch = (uint)get_global_id(0) % count, line = patch / across;
+  const uint count = CEIL_DIV(p.n * down * across, 4) * 4, patch = (uint)get_global_id(0) % count, line = patch / across;
   const Patch found = {count, patch, (uint)get_global_id(0) / count, line / down, line % down * side, patch % across * side};
   return found;
 }

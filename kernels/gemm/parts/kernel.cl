@@ -1,0 +1,2 @@
+// GEMM in float32 on wgmma.
+#include "parts_product.h"
