@@ -1,6 +1,7 @@
 """Timing enqueued work with device events, behind a blocker, with a warm or a cold cache.
 
-Where a device's events are useless, the host times one call at a time, and so also its cost to launch it.
+Where a device's events are useless, or a rival has none, the host times one call at a time, and so also
+its cost to launch it.
 """
 
 import functools
@@ -38,6 +39,10 @@ class Timer:
         self.backend, self._host_s = backend, HOST_S_PER_CALL
         self.by_host = backend.device.host_timed
 
+    def use_clock(self, wanted: bool) -> None:
+        """Time by the host's clock from now on, or else by events if they are of any use."""
+        self.by_host = wanted or self.backend.device.host_timed
+
     def events_keep_time(self) -> bool:
         """Hold the events' times against the host's clock.
 
@@ -74,17 +79,31 @@ class Timer:
 
         The two enqueue about `commands` commands. The first `prepared` launches depend only on the weights.
         """
+        if self.backend.device.host_timed:
+            prepared = 0
+
+        def preparing(events: list[Event]) -> float | None:
+            return self.span(events[:prepared]) if prepared else None
+
         if self.by_host:
-            return [Sample(each, None, each) for each in self._on_host(before, launch, count)]
+            calls: list[list[Event]] = []
+            seconds = self._on_host(before, lambda: calls.append(launch()), count)
+            return [
+                Sample(each, preparing(events), each) for each, events in zip(seconds, calls, strict=True)
+            ]
 
         def enqueue() -> list[Event]:
             before()
             return launch()
 
         return [
-            Sample(self.span(each), self.span(each[:prepared]) if prepared else None, self.busy(each))
+            Sample(self.span(each), preparing(each), self.busy(each))
             for each in self.behind_blocker(enqueue, count, commands)
         ]
+
+    def time_nothing(self, count: int) -> list[float]:
+        """Time a kernel that has no work."""
+        return [sample.whole for sample in self.time_plan(lambda: None, lambda: [self._block(0)], count, 1)]
 
     def time_calls(self, enqueue: Callable[[], object], count: int, cold: bool) -> list[float]:
         """Time a routine whose events we do not get, between two markers."""

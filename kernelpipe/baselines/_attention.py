@@ -47,4 +47,4 @@ class AttentionKernel(CudaBaseline):
             with sdpa_kernel(getattr(SDPBackend, self.backend)):
                 return run()
 
-        return CudaCall(torch, {self.backend: held_to_backend})
+        return CudaCall(queue, {self.backend: held_to_backend})

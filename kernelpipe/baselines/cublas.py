@@ -26,7 +26,7 @@ class Cublas(CudaBaseline):
             update(*operands, alpha=p.alpha, beta=p.beta)
             return output
 
-        return CudaCall(torch, {"cuBLAS": multiply}, lambda: old is None or output.copy_(old))
+        return CudaCall(queue, {"cuBLAS": multiply}, lambda: old is None or output.copy_(old))
 
 
 BASELINE = Cublas()

@@ -42,7 +42,7 @@ class Pytorch(Baseline):
             return HostCall(queue, *routine(torch, problem, {k: torch.tensor(v) for k, v in inputs.items()}))
         start_torch(queue)
         run, detail = routine(torch, problem, {name: to_cuda(torch, v) for name, v in inputs.items()})
-        return CudaCall(torch, {detail: run})
+        return CudaCall(queue, {detail: run})
 
 
 def _routine(torch: Any, p: TensorOp, buffers: Mapping[str, Any]) -> tuple[Callable[[], Any], str]:

@@ -173,9 +173,11 @@ class Bench:
             self._bound[candidate.id] = self._bind(candidate, plan)
         timeout = self.timing.timeout_s + subject.problem.bytes / CHECKED_BYTES_PER_S
         if not candidate.build:
-            count, cold, _ = how.args
+            count, cold, _, by_clock = how.args
             factor = candidate.error_factor if first else None
-            result = self._call(Session.burst_baseline, candidate.id, count, cold, factor, timeout=timeout)
+            result = self._call(
+                Session.burst_baseline, candidate.id, count, cold, by_clock, factor, timeout=timeout
+            )
             return result._replace(log=self._bound[candidate.id])
         # PoCL compiles again at a kernel's first launch.
         timeout += 2 * candidate.build["seconds"] if first else 0

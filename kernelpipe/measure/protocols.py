@@ -93,12 +93,14 @@ def final(bench: Bench, rivals: Sequence[tuple[Candidate, float]], problem: Prob
     Each comes with an estimate of its time, or 0. Rivals that the store has are not timed again.
     """
     records, trials = {}, []
+    # A CPU's own libraries have no events, so beside a baseline every rival is timed from call to result.
+    by_clock = bench.device.kind == "cpu" and any(candidate.baseline for candidate, _ in rivals)
     for candidate, estimate in rivals:
-        trial = Trial(bench, candidate, problem, ("final", bench.device.number, bench.baselines))
+        trial = Trial(bench, candidate, problem, ("final", bench.device.number, bench.baselines, by_clock))
         if record := trial.stored():
             records[candidate.id] = record
         else:
-            trial.estimate = estimate
+            trial.estimate, trial.by_clock = estimate, by_clock
             trials.append(trial)
     for trial in trials:
         # A new worker's first launch is slow, and a baseline is checked in its first burst.

@@ -84,9 +84,12 @@ class Session:
         self._calls[name] = load_baseline(baseline).prepare(self.queue, self.fixture.problem, inputs)
         return self._calls[name].detail
 
-    def burst(self, name: str, allowance: Allowance, count: int, cold: bool, mirrored: bool) -> Burst:
+    def burst(
+        self, name: str, allowance: Allowance, count: int, cold: bool, mirrored: bool, by_clock: bool = False
+    ) -> Burst:
         """Launch a plan `count` times on poisoned buffers, or for 0 once untimed. Return what it showed."""
         fixture, bound, timer = self.fixture, self._plans[name], timer_for(self.queue)
+        timer.use_clock(by_clock)
         scratch = self._attach(bound, Guarded.spoil)
         fixture.mirror(mirrored)
         fixture.reset_outputs()
@@ -155,8 +158,11 @@ class Session:
         written = {*self.fixture.problem.output_names, *self.fixture.restored}
         return {each: self.fixture.host_output(each) for each in written}
 
-    def burst_baseline(self, name: str, count: int, cold: bool, error_factor: float | None) -> Burst:
+    def burst_baseline(
+        self, name: str, count: int, cold: bool, by_clock: bool, error_factor: float | None
+    ) -> Burst:
         """Time a baseline, and check its output if there is an error factor."""
+        timer_for(self.queue).use_clock(by_clock)
         samples, evidence = self._calls[name].time(count, cold), Evidence()
         if error_factor:
             self.fixture.mirror(False)

@@ -38,6 +38,7 @@ class Trial:
         self.failure: Failure | None = None
         self.bursts, self.spent = 0, 0.0
         self.estimate = 0.0  # of one launch
+        self.by_clock = False  # time it by the host's clock, and not by events
         self._quickest = math.inf
         self._prepare: list[float] = []
         self._log = ""
@@ -64,9 +65,8 @@ class Trial:
     def burst(self, count: int, discard: int = 0) -> None:
         """Launch `discard` times and then `count` times for samples. Bursts alternate the mirrored inputs."""
         started, mirrored = time.perf_counter(), self.bursts % 2 == 1 and bool(self.problem.mirrored)
-        result = self.launch(
-            How(Session.burst, (discard + count, self.bench.timing.cache == "cold", mirrored))
-        )
+        cold = self.bench.timing.cache == "cold"
+        result = self.launch(How(Session.burst, (discard + count, cold, mirrored, self.by_clock)))
         if not result:
             return
         self.samples += result.samples[discard:]

@@ -67,6 +67,23 @@ def test_host_timed_device_is_timed_without_its_events(device, monkeypatch):
     assert len(Timer(backend).time_each([[], []])) == 2
 
 
+def test_clock_counts_the_hosts_part_of_a_call_and_events_do_not(queue):
+    timer = Timer(timer_for(queue).backend)
+    timer.time_nothing(1)
+    events = []
+
+    def launch():
+        time.sleep(0.002)
+        events.append(timer._block(0))
+        return events[-1:]
+
+    [by_events] = timer.time_plan(lambda: None, launch, 1, commands=1)
+    timer.use_clock(True)
+    [by_clock] = timer.time_plan(lambda: None, launch, 1, commands=1, prepared=1)
+    assert by_events.whole == timer.span(events[:1])
+    assert by_clock.prepare == timer.span(events[1:]) and by_clock.whole >= 0.002 + by_clock.prepare
+
+
 def test_report_says_that_the_host_timed_a_device(tmp_path):
     write_results(tmp_path, {"a-1": [1e-3] * 3})
     (row,) = read_table(tmp_path / "devices.parquet")

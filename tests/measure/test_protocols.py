@@ -10,6 +10,7 @@ import pytest
 from project import SOLVERS
 
 from kernelpipe import Conv, Gemm, InputError
+from kernelpipe.baselines import load_baseline
 from kernelpipe.measure import reference
 from kernelpipe.measure.bench import Bench, Candidate
 from kernelpipe.measure.builds import ensure_builds
@@ -89,6 +90,20 @@ def test_finalists_take_turns(bench, built, monkeypatch):
     for record in records.values():
         assert len(record["samples"]) >= 3 and (record["low"] is None) == (len(record["samples"]) < 6)
     assert records[built["none"].id]["low"] <= records[built["none"].id]["high"]
+
+
+@pytest.mark.parametrize("beside_baseline", [False, True])
+def test_rivals_of_a_cpus_library_are_timed_by_its_clock(bench, built, monkeypatch, beside_baseline):
+    if bench.device.kind != "cpu" or load_baseline("openblas").missing():
+        pytest.skip("needs a CPU and OpenBLAS")
+    clocks, launch = set(), bench.launch
+    monkeypatch.setattr(bench, "launch", lambda *args: clocks.add(args[-1].args[-1]) or launch(*args))
+    rivals = [
+        (built["none"], 1e-5),
+        *[(Candidate("openblas-gemm", 1, baseline="openblas"), 0)] * beside_baseline,
+    ]
+    records = final(bench, rivals, PROBLEM.replace(m=7))
+    assert clocks == {beside_baseline} and all(record["samples"] for record in records.values())
 
 
 def test_cold_cache_is_labelled_and_stored_apart(bench, built, monkeypatch):
