@@ -4,6 +4,12 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+WIDER_DRIVER = (
+    "This driver does not compile for the CPU's AVX-512, so kernels are slower than they could be. Install "
+    "PoCL 3.1 or newer: apt-get install pocl-opencl-icd. docs/drivers.md has a way without root. "
+    "Then run again with '--forcerun devices'."
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Device:
@@ -23,6 +29,7 @@ class Device:
     fp64: bool
     compute_capability: int = 0  # NVIDIA's, as 90 for 9.0; else 0
     host_timed: bool = False  # its events' times proved useless, so the host's clock times it
+    narrow: bool = False  # a CPU that has AVX-512, under a driver that does not compile for it
 
     @property
     def identity(self) -> tuple[str, str, str]:

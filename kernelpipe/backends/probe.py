@@ -1,10 +1,10 @@
 """Finding the devices that work. A listed device proves nothing: only a kernel that runs does."""
 
 import dataclasses
-import itertools
 import re
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
+from pathlib import Path
 
 import numpy as np
 
@@ -17,11 +17,18 @@ from kernelpipe.device import Device
 from kernelpipe.errors import InputError
 from kernelpipe.solver import Launch, Plan
 
-_PROBE = "kernel void probe(global int *to) { to[get_global_id(0)] = 3 * get_global_id(0) + 1; }"
+_PROBE = """
+kernel void probe(global int *to) {
+  to[get_global_id(0)] = 3 * get_global_id(0) + 1;
+#if defined(__x86_64__) && !defined(__AVX512F__)
+  to[8 + get_global_id(0)] = 1;
+#endif
+}"""
 ADVICE = (
     "Install your GPU's OpenCL driver, or PoCL for the CPU: apt-get install pocl-opencl-icd. "
     "The PoCL that pip installs on x86-64 Linux needs 'ld' (binutils), and cannot build for AMD's Zen 5."
 )
+AVX512_FLOATS = 16
 _examined: dict[Device, Device | str] = {}
 
 
@@ -66,7 +73,7 @@ def defect(device: Device) -> str | None:
 
 
 def examine(device: Device, spare: Worker | None = None) -> Device | str:
-    """Return the device as it is to be recorded, with what its clock showed, or why it does not work.
+    """Return the device to record, with what its clock and compiler showed, or why it does not work.
 
     Starting a worker takes longer than this, so a spare one is used, if it is still fit, and closed.
     """
@@ -74,9 +81,9 @@ def examine(device: Device, spare: Worker | None = None) -> Device | str:
         try:
             with spare if spare and spare.usable else Worker(None) as worker:
                 worker.open(device)
-                worker.call(_run_a_kernel, timeout=START_TIMEOUT_S)
+                narrow = worker.call(_run_a_kernel, timeout=START_TIMEOUT_S) and _host_has_avx512()
                 host_timed = not worker.call(_events_keep_time, timeout=START_TIMEOUT_S)
-            _examined[device] = dataclasses.replace(device, host_timed=host_timed)
+            _examined[device] = dataclasses.replace(device, host_timed=host_timed, narrow=narrow)
         except Failure as failure:
             _examined[device] = " ".join(failure.log.split())[:300]
     return _examined[device]
@@ -86,22 +93,43 @@ def _events_keep_time(backend: Backend) -> bool:
     return Timer(backend).events_keep_time()
 
 
-def _run_a_kernel(backend: Backend) -> None:
-    values = np.zeros(8, np.int32)
-    buffer, plan = backend.upload(values), Plan((Launch("probe", values.shape, None, ("to",)),), {})
+def _host_has_avx512() -> bool:
+    with suppress(OSError):
+        return "avx512f" in Path("/proc/cpuinfo").read_text("ascii", "replace")
+    return False
+
+
+def _run_a_kernel(backend: Backend) -> bool:
+    """Return whether it was compiled for x86-64 without AVX-512, whatever width the driver reports."""
+    values = np.zeros(16, np.int32)
+    buffer, plan = backend.upload(values), Plan((Launch("probe", (8,), None, ("to",)),), {})
     run_once(backend, backend.build(_PROBE), plan, {"to": buffer})
-    if (backend.read(buffer, values) != 3 * np.arange(8) + 1).any():
+    if (backend.read(buffer, values)[:8] != 3 * np.arange(8) + 1).any():
         raise Failure("launch_error", "a trivial kernel returned wrong values")
+    return bool(values[8])
 
 
 def choose_devices(wanted: Sequence[str]) -> list[Device]:
     """Return the devices that the config names.
 
     `auto` and `cpu` are the best one that works; `gpu` and part of a name are all that match and work.
-    Of several versions of one CPU driver, only the newest that works counts.
+    Of several versions of one CPU driver, only the best that works counts.
     """
     with Worker(None) as worker:
         return _choose(wanted, listed_devices(worker), worker)
+
+
+def _best(working: Iterator[Device]) -> list[Device]:
+    """Return the first device or, if its driver is narrow, the first that runs its whole CPU at full width.
+
+    A race would pick another of two equal drivers from run to run, and with it another store and library.
+    """
+    for first in working:
+        if not first.narrow:
+            return [first]
+        wide = (each for each in working if not each.narrow and each.vector_width >= AVX512_FLOATS)
+        return [next((each for each in wide if each.compute_units >= first.compute_units), first)]
+    return []
 
 
 def _choose(wanted: Sequence[str], devices: list[Device], spare: Worker) -> list[Device]:
@@ -113,12 +141,12 @@ def _choose(wanted: Sequence[str], devices: list[Device], spare: Worker) -> list
             matches = [device for device in devices if word == device.slug]
             matches = matches or [device for device in devices if word in device.name.lower()]
         working = (each for match in matches if isinstance(each := examine(match, spare), Device))
-        found = list(itertools.islice(working, 1 if word in ("auto", "cpu") else None))
+        found = _best(working) if word in ("auto", "cpu") else [*working]
         if not found:
             lines = [f"  {d.name}: {defect(d) if d in matches else 'does not match'}" for d in devices]
             raise InputError("\n".join([f"devices: no working OpenCL device is '{word}'.", *lines, ADVICE]))
         # PoCL's wheel and the system's PoCL each list the same CPU.
-        cpus = [device for device in found if device.kind == "cpu"]
+        cpus = sorted((device for device in found if device.kind == "cpu"), key=lambda device: device.narrow)
         drivers = {device.platform: device.driver for device in reversed(cpus)}
         chosen += [each for each in found if each.kind != "cpu" or each.driver == drivers[each.platform]]
     return list(dict.fromkeys(chosen))

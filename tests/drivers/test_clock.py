@@ -84,8 +84,11 @@ def test_clock_counts_the_hosts_part_of_a_call_and_events_do_not(queue):
     assert by_clock.prepare == timer.span(events[1:]) and by_clock.whole >= 0.002 + by_clock.prepare
 
 
-def test_report_says_that_the_host_timed_a_device(tmp_path):
+@pytest.mark.parametrize(
+    ("flag", "words"), [("host_timed", "event times disagree"), ("narrow", "apt-get install")]
+)
+def test_report_says_what_is_wrong_with_a_driver(tmp_path, flag, words):
     write_results(tmp_path, {"a-1": [1e-3] * 3})
     (row,) = read_table(tmp_path / "devices.parquet")
-    write_table(tmp_path / "devices.parquet", [row | {"info": json.dumps({"host_timed": True})}])
-    assert "event times disagree" in (write_report(tmp_path, "") / "report.md").read_text("utf-8")
+    write_table(tmp_path / "devices.parquet", [row | {"info": json.dumps({flag: True})}])
+    assert words in (write_report(tmp_path, "") / "report.md").read_text("utf-8")

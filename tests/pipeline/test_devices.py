@@ -6,6 +6,7 @@ import pytest
 from project import KERNELPIPE
 
 from kernelpipe.backends import probe
+from kernelpipe.device import WIDER_DRIVER
 from kernelpipe.results.tables import read_table
 
 
@@ -46,6 +47,29 @@ def test_newest_pocl_that_works_is_chosen_and_a_cpu_is_tuned_once(device, monkey
     assert probe.choose_devices([wheel.slug]) == [wheel]
     defects[system] = "no kernel builds"
     assert [probe.choose_devices([word]) for word in ("auto", "cpu", "epyc")] == [[wheel]] * 3
+
+
+def test_driver_that_uses_the_cpus_whole_width_beats_a_newer_one_that_does_not(device, monkeypatch):
+    newer, older, simulator = (
+        dataclasses.replace(device, name="EPYC", platform=platform, driver=driver, vector_width=width)
+        for platform, driver, width in [("PoCL", "7.1", 16), ("PoCL", "3.1", 16), ("Oclgrind", "1", 1)]
+    )
+    examined = {newer: dataclasses.replace(newer, narrow=True)} | {
+        each: dataclasses.replace(each, narrow=False) for each in (older, simulator)
+    }
+    monkeypatch.setattr(probe, "listed_devices", lambda _: [newer, simulator, older])
+    monkeypatch.setattr(probe, "examine", lambda device, _=None: examined[device])
+    assert [probe.choose_devices([word])[-1] for word in ("auto", "epyc")] == [examined[older]] * 2
+    examined[older] = "no kernel builds"
+    assert probe.choose_devices(["auto"]) == [examined[newer]]
+
+
+def test_driver_that_is_held_to_avx2_on_a_cpu_with_avx512_is_found(project, device):
+    if "skylake-avx512" not in device.name:
+        pytest.skip("needs a PoCL that lets its target be set, on a CPU with AVX-512")
+    assert not device.narrow
+    project.environment["POCL_KERNELLIB_NAME"] = "avx2"
+    assert WIDER_DRIVER in project.call(*KERNELPIPE, "devices")
 
 
 def test_host_without_opencl_plans_a_run_and_says_what_to_install(project, tmp_path):

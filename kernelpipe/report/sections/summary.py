@@ -1,8 +1,10 @@
 """The answer: how fast, against what, with which kernels, and whether all of it was verified."""
 
+import json
 import re
 from collections import Counter, defaultdict
 
+from kernelpipe.device import WIDER_DRIVER
 from kernelpipe.errors import UNREAD, unread_lines
 from kernelpipe.report import analysis, cells, text
 from kernelpipe.report.cells import Links
@@ -250,6 +252,8 @@ def _caveats(results: Results) -> list[str]:
             for op in device.problems
             if (warning := device.about_selection(op).get("warning"))
         ]
+        if json.loads(device.row["info"] or "{}").get("narrow"):
+            lines.append(where + WIDER_DRIVER)
         if device.about.get("dispatch", {}).get("kept_library"):
             lines.append(f"{where}The library is the old one, from before this run, which failed.")
         if flagged := [problem for problem, run in device.best.items() if run["flag"]]:
