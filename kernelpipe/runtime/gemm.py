@@ -160,10 +160,24 @@ def _as_they_lie(packed: Gemm, shape: Shape, arrays: list[Any]) -> tuple[Gemm, b
     return p, swapped
 
 
+def _copy(library: LibraryCore, source: Any, target: Any) -> Any:
+    """`elementwise` has no float64, so those are copied as their bits."""
+    x, out = (
+        each.view(np.dtype(np.int64)) if source.dtype == target.dtype == np.float64 else each
+        for each in (source, target)
+    )
+    elementwise(library, "x", x=x, out=out)
+    return target
+
+
 def _on_copies(library: LibraryCore, problem: Problem, shape: Shape, a: Any, b: Any, out: Any) -> Call:
     """Return the packed problem's invoker, for arrays with any batch axes. It copies those that need it."""
     invoker, tensors, backend = library.prepare(problem), problem.tensors(), library._backend
     views = [each for each in (a, b, out) if backend.is_array(each) and not is_packed(each)]
+    if backend.is_array(out) and any(
+        step < 0 and size > 1 for size, step in zip(out.shape, out.strides, strict=True)
+    ):
+        raise InputError(f"out has the strides {out.strides}. Pass a view that runs forwards on every axis.")
     if len(shape) <= 3 and a.shape[:-2] == b.shape[:-2] and not views:
         return invoker
 
@@ -176,7 +190,7 @@ def _on_copies(library: LibraryCore, problem: Problem, shape: Shape, a: Any, b: 
         if not backend.is_array(array):
             raise InputError(MIXED)
         if repeats or not is_packed(array):
-            array = elementwise(library, "x", x=array, out=backend.new_array(full, array.dtype))
+            array = _copy(library, array, backend.new_array(full, array.dtype))
         return array.reshape(tensors[name].shape)
 
     def call(a: Any, b: Any, bias: Any, out: Any) -> Any:
@@ -187,7 +201,7 @@ def _on_copies(library: LibraryCore, problem: Problem, shape: Shape, a: Any, b: 
         if isinstance(out, np.ndarray):
             out[...] = result.reshape(out.shape)  # reshaping it may have made a copy
         elif out is not None and not is_packed(out):
-            elementwise(library, "x", x=result.reshape(out.shape), out=out)
+            _copy(library, result.reshape(out.shape), out)
         return result.reshape(shape) if out is None else out
 
     return call

@@ -54,9 +54,15 @@ def test_views_are_taken_where_they_lie(plain, name, dtype, beta, monkeypatch):
     check(plain, VIEWS[name], dtype, beta)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", COPIED)
-def test_strides_that_blas_cannot_say_are_copied(plain, name):
-    check(plain, COPIED[name], "float32", 1)
+def test_strides_that_blas_cannot_say_are_copied(plain, name, dtype):
+    check(plain, COPIED[name], dtype, 1)
+
+
+def test_reversed_out_is_refused(plain):
+    with pytest.raises(InputError, match="runs forwards"):
+        check(plain, lambda a, b, c: (a[0], b[0], c[0, ::-1]), "float32", 0)
 
 
 def test_views_are_copied_for_a_tuned_solver_that_takes_none(lib):

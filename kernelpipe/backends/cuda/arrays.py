@@ -65,6 +65,10 @@ class Array:
         """Only for a contiguous array."""
         return Array(self.base_data, self.offset, shape, strides_of(shape, self.dtype), self.dtype)
 
+    def view(self, dtype: np.dtype) -> "Array":
+        """Only for a type of the same size."""
+        return Array(self.base_data, self.offset, self.shape, self.strides, dtype)
+
     def transpose(self, axes: Sequence[int]) -> "Array":
         shape, strides = (tuple(each[axis] for axis in axes) for each in (self.shape, self.strides))
         return Array(self.base_data, self.offset, shape, strides, self.dtype)
