@@ -130,7 +130,8 @@ def roofline(axes: Axes, device: DeviceResults) -> str | None:
         flops = np.array([device.ops[run["problem"]]["flops"] / analysis.saving(device, run) for run in runs])
         xs = flops / [device.ops[run["problem"]]["bytes"] for run in runs]
         rates = flops / [run["seconds"] for run in runs] / 1e9
-        style = chart.series(list(device.problems).index(op)) | ({"mfc": "white"} if factor > 1 else {})
+        style: dict[str, Any] = chart.series(list(device.problems).index(op))
+        style |= {"mfc": "white"} if factor > 1 else {}
         label = op + ", tensor cores" * (factor > 1)
         axes.plot(xs, rates, ls="", ms=3.5, label=label, rasterized=len(xs) > MOST_MARKERS, **style)
         intensities += list(xs)

@@ -54,4 +54,5 @@ class ConvWinograd(TiledSolver):
 
 def _product(params: Params, p: Conv) -> tuple[int, int, int, int, int]:
     """Return the GemmShape of the product, whose sum is never split."""
-    return (*product_sizes(params, p), p.c)
+    count, k, patches, c = product_sizes(params, p)
+    return count, k, patches, c, c

@@ -13,7 +13,7 @@ from .winograd import ERROR_FACTORS, SAVINGS, product_sizes, suits, transformed,
 class ConvWinogradParts(PartsCore):
     op = "conv"
     space = {"POINTS": [4, 6], **PartsCore.space, "PARTS": [3]}
-    guesses = [{"POINTS": 6, **each} for each in points((128, 128, 4, 1, 0, 0, 3), (256, 64, 4, 1, 0, 0, 3))]
+    guesses = [{"POINTS": 6, **each} for each in points((128, 128, 4, 3), (256, 64, 4, 3), (64, 128, 3, 3))]
 
     def applies(self, params: Params, problem: Conv) -> bool:
         return suits(params, problem) and self.fits(params, _product(params, problem))

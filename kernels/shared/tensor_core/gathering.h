@@ -36,7 +36,7 @@ INLINE Spot spot_of_line(Gathered g, uint batch, uint line) {
 // What is not inside is padding, or past the operand's edge, and counts as zero.
 INLINE int is_inside(Gathered g, Spot s) { return (s.place & 0xffff) < g.width & s.place < g.height << 16; }
 
-// Do so many indices from `first` on differ only by a stride?
-INLINE int is_run(Axis a, uint first, uint count) {
-  return a.moves[0] == 0 & first - quotient(first, a.digits[0]) * a.digits[0].size + count <= a.digits[0].size;
+// How many indices from `first` on differ only by a stride.
+INLINE uint run_from(Axis a, uint first) {
+  return a.moves[0] ? 1 : (quotient(first, a.digits[0]) + 1) * a.digits[0].size - first;
 }

@@ -3,7 +3,7 @@
 #define BAND 8
 #define DRAIN_BLOCKS (WARP_M / 16)
 #define DRAIN_COLUMNS WARP_N
-#include "product_output.h"
+#include "product_drain.h"
 #include "product_repack.h"
 
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))

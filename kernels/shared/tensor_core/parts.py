@@ -12,7 +12,7 @@ from .gathering import Gathered, Gathering, extent, gathering_of, has_room
 from .sizes import ceil_div, flat_launch, round_up
 from .tensor_cores import LARGEST_INDEX, REGISTER_FILE, RESERVED_BYTES, SHARED_BYTES
 
-NAMES = ("TILE_M", "TILE_N", "STAGES", "LAG", "TURNS", "EARLY", "PARTS")
+NAMES = ("TILE_M", "TILE_N", "STAGES", "PARTS")
 STEPS, SPLIT_ITEMS = 32, 256  # as in the header
 FMAS_PER_CYCLE, LEAST_STAGE_CYCLES = 2048, 600  # of a compute unit, in bfloat16
 FLOAT32_FMAS_PER_CYCLE = 128
@@ -32,18 +32,19 @@ class PartsCore(Solver):
     space = {
         "TILE_M": [64, 128, 192, 256],
         "TILE_N": [32, 64, 96, 128, 192, 256],
-        "STAGES": [2, 3, 4, 5, 6, 8],
-        "LAG": [1, 2],
-        "TURNS": [0, 1],
-        "EARLY": [0, 1],
+        "STAGES": [3, 4, 6],
         "PARTS": [3, 1],
     }
     guesses = points(
-        (128, 128, 4, 1, 0, 0, 3),
-        (128, 256, 4, 1, 0, 0, 1),
-        (256, 64, 4, 1, 0, 0, 3),
-        (64, 128, 3, 1, 0, 0, 3),
-        (128, 32, 4, 1, 0, 0, 3),
+        (128, 128, 4, 3),
+        (128, 256, 4, 1),
+        (256, 64, 4, 3),
+        (64, 128, 3, 3),
+        (192, 96, 4, 3),
+        (256, 32, 4, 3),
+        (256, 128, 4, 1),
+        (256, 64, 4, 1),
+        (64, 128, 4, 1),
     )
 
     def allows(self, params: Params, device: Device) -> bool:
@@ -51,8 +52,6 @@ class PartsCore(Solver):
             device.compute_capability == 90
             and _memory(params) <= SHARED_BYTES[90]
             and _registers(params) <= min(255, REGISTER_FILE // (2 * params["TILE_M"]))
-            and params["LAG"] < params["STAGES"]
-            and (not params["TURNS"] or (params["TILE_M"] > 64 and params["PARTS"] == 3))
         )
 
     def fits(self, params: Params, p: Gathering) -> bool:
@@ -89,7 +88,13 @@ class PartsCore(Solver):
         cycles = max(LEAST_STAGE_CYCLES, held * other * STEPS * _multiplies(params) / FMAS_PER_CYCLE)
         pace = Pace(ceil_div(p.steps, STEPS), _stage_bytes(params), cycles)
         sides = (other, held) if p.turned else (held, other)
-        return divide(p, *sides, pace, self.device.compute_units, MOST_SPLITS)
+        division = divide(p, *sides, pace, self.device.compute_units, MOST_SPLITS)
+        if p.turned or p.columns == p.layout.plane:
+            return division
+        # Only `join` can write images along the lines that are not held.
+        tiles = division.whole + division.split_tiles
+        alike = division._replace(splits=1, share=pace.stages) if division.whole else division
+        return alike._replace(whole=0, split_tiles=tiles)
 
 
 class PartsSolver(PartsCore):
@@ -130,7 +135,7 @@ def _stage_bytes(params: Params) -> int:
 
 
 def _memory(params: Params) -> int:
-    return 160 + params["STAGES"] * (_stage_bytes(params) + 16)
+    return 128 + params["STAGES"] * (_stage_bytes(params) + 16)
 
 
 def _registers(params: Params) -> int:

@@ -55,6 +55,10 @@ INLINE Tile locate(Product p, uint task) {
   return t;
 }
 
+#define STAGING_BYTES 2048
+// A warp's block in shared memory has 16 rows of 32 floats. The XOR spreads four rows over the banks.
+INLINE uint staged(uint staging, uint row, uint column) { return staging + 4 * (32 * row + (column ^ row % 4 * 8)); }
+
 INLINE void write_chunk(global uint4 *to, const uint *words) {
   uint4 whole;
   whole.x = words[0], whole.y = words[1], whole.z = words[2], whole.w = words[3];

@@ -4,7 +4,6 @@
 #include "ptx.h"
 
 #define JOIN_ITEMS 128
-#define STAGING_BYTES 2048  // a warp's block
 
 // Columns come in planes, which are the images of an NCHW output. With `vectors`, every four are aligned.
 typedef struct {
@@ -68,12 +67,16 @@ INLINE void write_output(global void *to, uint at, const float *values, int coun
   }
 #define EXTRA_AT_I(e, whole) , extra##e[i]
 
+// Where a column starts in the output.
+INLINE uint output_at(Layout l, uint batch, uint column) {
+  return l.offset + batch * l.batch_stride + column / l.plane * l.plane_stride + column % l.plane;
+}
+
 // Writes `total` values: `count` neighbouring columns of every `count`th row. Each option is one branch for all
 // of them, so their loads are in flight together.
 INLINE void finish(Output o, Product p, uint batch, uint row, uint column, float *values, int count, int total) {
   const Layout l = o.layout;
-  const uint at = l.offset + batch * l.batch_stride + column / l.plane * l.plane_stride + column % l.plane;
-  const uint last = p.rows - 1;
+  const uint at = output_at(l, batch, column), last = p.rows - 1;
   float added[4] = {0};
   if (l.bias_by_column) read_output(added, o.bias, batch * l.bias_stride + column, count);
   UNROLL for (int i = 0; i < total; i++) values[i] = o.alpha * values[i] + added[i % count];
@@ -103,65 +106,6 @@ INLINE uint piece_columns(Product p) { return CEIL_DIV((uint)min(p.columns, TILE
 INLINE global float *partial_at(Output o, Product p, Tile t, uint row, uint column) {
   if (o.layout.raw) return o.partial + (row * (CEIL_DIV((uint)p.columns, 4) * 4) + column);
   return o.partial + ((t.piece * piece_rows(p) + row - t.row) * piece_columns(p) + column - t.column);
-}
-
-// A warp's block in shared memory has 16 rows of 32 floats. The XOR spreads four rows over the banks.
-INLINE uint staged(uint staging, uint row, uint column) { return staging + 4 * (32 * row + (column ^ row % 4 * 8)); }
-
-// A turned block is read down its columns, so a second XOR spreads every fourth row.
-INLINE uint staged_sum(Product p, uint staging, uint row, uint column) {
-  return staged(staging, row, TURNED(p) ? column ^ row / 4 * 4 : column);
-}
-
-// Each lane takes four neighbouring columns of every fourth row of the staged block.
-INLINE void drain_fours(Output o, Product p, Tile t, uint staging, uint top, uint left) {
-  const uint lane = get_local_id(0) % 32, row = TURNED(p) ? lane / 4 % 4 + lane / 16 * 16 : lane / 8;
-  const uint column = (TURNED(p) ? lane % 4 : lane % 8) * 4;
-  if (left + column >= p.columns) return;
-  float values[16];
-  if (TURNED(p)) {
-    UNROLL for (int i = 0; i < 16; i++) read_one(values + i, staged_sum(p, staging, column + i % 4, row + i / 4 * 4));
-  } else {
-    UNROLL for (int i = 0; i < 16; i += 4) read_four(values + i, staged(staging, row, column) + 128 * i);
-  }
-  if (t.piece < 0 && !o.layout.raw) finish(o, p, t.batch, top + row, left + column, values, 4, 16);
-  else {
-    UNROLL for (int i = 0; i < 16; i += 4)
-      if (top + row + i < p.rows) write_floats(partial_at(o, p, t, top + row + i, left + column), values + i);
-  }
-}
-
-// Each lane takes one column. More rows at once would cost the registers that a second work-group needs.
-INLINE void drain_singles(Output o, Product p, Tile t, uint staging, uint top, uint left) {
-  const uint lane = get_local_id(0) % 32, column = TURNED(p) ? lane % 16 : lane, first = TURNED(p) ? lane / 16 * 16 : 0;
-  if (left + column >= p.columns) return;
-#pragma unroll 1
-  for (int row = first; row < first + 16; row += 4) {
-    float values[4];
-    UNROLL for (int i = 0; i < 4; i++)
-      read_one(values + i, TURNED(p) ? staged_sum(p, staging, column, row + i) : staged(staging, i, column) + 128 * row);
-    finish(o, p, t.batch, top + row, left + column, values, 1, 4);
-  }
-}
-
-// Writes a warp's sums: DRAIN_BLOCKS blocks of 16 rows, `row_step` apart, each of DRAIN_COLUMNS columns, in
-// the tensor cores' order. They pass through shared memory, so that a row's stores are contiguous.
-INLINE void drain(Output o, Product p, Tile t, const float *sums, uint staging, uint top, uint left, int row_step) {
-  const uint lane = get_local_id(0) % 32, across = DRAIN_COLUMNS / 32;
-#pragma unroll 1
-  for (uint block = 0; block < DRAIN_BLOCKS * across; block++) {
-    const uint down = block / across * row_step, right = block % across * 32;
-    const uint row = top + (TURNED(p) ? right : down), column = left + (TURNED(p) ? down : right);
-    if (row >= p.rows || column >= p.columns) continue;
-    sync_warp();
-    // If a branch picks the block, the driver's compiler moves all the sums to memory. If this loop is
-    // unrolled, they spill.
-    UNROLL for (int i = 0; i < DRAIN_BLOCKS * DRAIN_COLUMNS / 4; i++)
-      write_two_if(i / 8 == block, staged_sum(p, staging, lane / 4 + i % 2 * 8, i % 8 / 2 * 8 + lane % 4 * 2), sums + 2 * i);
-    sync_warp();
-    if (o.layout.vectors || t.piece >= 0 || o.layout.raw) drain_fours(o, p, t, staging, row, column);
-    else drain_singles(o, p, t, staging, row, column);
-  }
 }
 
 INLINE void join_columns(Output o, Product p, int count) {

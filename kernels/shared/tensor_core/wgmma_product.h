@@ -3,7 +3,7 @@
 #define WARPGROUPS (TILE_M > 64 ? 2 : 1)
 #define DRAIN_BLOCKS (TILE_M / 64 / WARPGROUPS)  // of 64 rows, for each warpgroup
 #define DRAIN_COLUMNS TILE_N
-#include "product_output.h"
+#include "product_drain.h"
 #include "product_repack.h"
 
 #define WARPS (4 * WARPGROUPS)
