@@ -93,7 +93,7 @@ def typed(argument: Any) -> tuple[str, Any]:
     if isinstance(argument, np.void):
         return "bytes", list(argument.tobytes())
     if isinstance(argument, tuple):
-        return "ints", [np.int32(int(item)).item() for item in argument]
+        return "ints", np.array([*map(int, argument)], np.int32).tolist()
     if isinstance(argument, np.number):
         return argument.dtype.name, argument.item()
     if isinstance(argument, numbers.Integral):

@@ -45,6 +45,21 @@ def project(tmp_path_factory, device):
     return run(tmp_path_factory.mktemp("sly"), ["sly", "pack_once", "dawdle"], workloads=workloads)
 
 
+@pytest.mark.slow
+def test_processes_that_share_the_checks_find_the_same(project, tmp_path):
+    """Only a GPU gets several, so a copy of the package gives them to the CPU."""
+    shared = project.copy(tmp_path / "project")
+    shared.edit(
+        shared.use_copy_of_checkout(tmp_path / "copy") / "kernelpipe/measure/crew.py", "return 1", "return 3"
+    )
+    shared.run("--forcerun", "qualify")
+    names = "variant", "qualified", "unsound", "shapes"
+    found, expected = (
+        [[row[name] for name in names] for row in p.table("qualification")] for p in (shared, project)
+    )
+    assert found == expected and any(row[2] for row in found)
+
+
 @pytest.mark.parametrize("mode", SLY)
 def test_sly_variant_is_left_out_with_its_cause(project, mode):
     row = project.checked[project.ids["sly", mode]]

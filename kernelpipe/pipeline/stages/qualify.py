@@ -1,15 +1,17 @@
 """Check every finalist on edge shapes and other inputs, and time the finalists on generated shapes."""
 
+import functools
 import json
 import math
 import time
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain
 
 from kernelpipe.backends.failure import UNSOUND
 from kernelpipe.measure.bench import Bench, Candidate
 from kernelpipe.measure.builds import ensure_builds
+from kernelpipe.measure.crew import crew_size, side_by_side
 from kernelpipe.measure.lock import timing_lock
 from kernelpipe.measure.oclgrind import Finding, check_under_oclgrind
 from kernelpipe.measure.protocols import check
@@ -27,6 +29,7 @@ from kernelpipe.tuning.checks import Check, wider_checks
 from kernelpipe.tuning.edges import edge_shapes
 from kernelpipe.tuning.verdicts import judge
 
+SHARES_EACH = 2  # for each process. The variants of a share have their inputs and references in common
 SURVEYED = 2.0  # a finalist that is never within this factor of a problem's best gets no generated shapes
 UNTIMED = Record(seconds=1.0)  # an edge shape can be over within one tick of the timer
 CHOSEN_BY_THE_OP = (Scenario.LARGE, Scenario.SMALL, Scenario.NAN, Scenario.INFINITY)
@@ -42,6 +45,9 @@ class Findings:
     reasons: dict[str, str]
     unsound: set[str] = field(default_factory=set)
     keys: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    shapes: dict[str, int] = field(default_factory=dict)  # how many edge shapes each met
+    wider: int = 0  # the count of wider checks
+    seconds: tuple[float, float] = (0, 0)  # in edge shapes, and in the wider checks
 
     def note(self, name: str, record: Record, where: str, must_pass: bool = True) -> bool:
         """Judge a record, and return whether it passed."""
@@ -55,10 +61,19 @@ class Findings:
         self.reasons[name] = reason
         self.unsound.add(name)
 
+    def add(self, other: "Findings") -> None:
+        self.reasons |= other.reasons
+        self.unsound |= other.unsound
+        self.keys |= other.keys
+        self.shapes |= other.shapes
+        self.wider += other.wider
+        self.seconds = self.seconds[0] + other.seconds[0], self.seconds[1] + other.seconds[1]
+
 
 def main(job: Job) -> None:
-    bench = job.bench()
-    bench.start_ahead()
+    bench, size = job.bench(), crew_size(job.device, job.problems.values())
+    if size == 1:
+        bench.start_ahead()
     candidates, fallbacks = load_candidates(job), _fallbacks(job)
     variants = {row["variant"]: row for row in job.table("variants") if not row["baseline"]}
     reasons, solved, near_best = _read_workload(job, variants)
@@ -66,26 +81,30 @@ def main(job: Job) -> None:
     finalists = {name: candidates[name] for name, row in variants.items() if row["finalist"]} | fallbacks
     # A specialised variant runs one shape, so the variant that it was made from answers for it.
     parents = {name: _general(candidates[name]) for name, row in variants.items() if row["only"]}
-    edges = {
-        candidate: edge_shapes(candidate.variant, candidate.applies, job.problems.values())
-        for name, candidate in finalists.items()
-        if candidate.variant and name not in reasons
-    }
+    standing = finalists.keys() - reasons.keys()
+
+    @functools.cache
+    def edges_of(c: Candidate) -> list[Problem]:
+        return (
+            edge_shapes(c.variant, c.applies, job.problems.values()) if c.variant and c.id in standing else []
+        )
+
+    def shapes_of(c: Candidate) -> Iterator[Problem]:
+        yield from edges_of(c)
+        yield from filter(c.applies, job.problems.values())
+
     timed = []
     with bench:
         checked = finalists | {name: candidates[name] for name in parents.values() if name not in finalists}
         bench.restore_builds(list(checked.values()))
         # Oclgrind goes first, while the device's worker starts.
-        shapes = {
-            c: chain(edges.get(c, ()), filter(c.applies, job.problems.values())) for c in checked.values()
-        }
-        simulated = check_under_oclgrind(shapes, job.store)
+        simulated = check_under_oclgrind({c: shapes_of(c) for c in checked.values()}, job.store)
         with timing_lock(job.device):
-            for name, record in check(
-                bench, {c: [*map(Check, shapes)] for c, shapes in edges.items()}
-            ).items():
-                findings.note(name, record | UNTIMED, f"on the edge shape {record['problem']}")
-            _check_widely(job, bench, findings, list(checked.values()), edges, solved)
+            started, work = time.perf_counter(), functools.partial(_check, bench, findings, edges_of, solved)
+            for found in side_by_side(work, _shares([*checked.values()], size), size):
+                findings.add(found)
+        seconds = (time.perf_counter() - started) * findings.seconds[1] / sum(findings.seconds)
+        job.log(f"{findings.wider} wider checks took {seconds:.1f} s")
         _note_simulated(job, findings, simulated)
         surveyed = [c for name, c in finalists.items() if name in near_best and name not in reasons]
         for problem, records in survey(job, bench, surveyed):
@@ -104,26 +123,42 @@ def main(job: Job) -> None:
             row = {"variant": name, "op": candidate.variant.solver.op, "fallback": name in fallbacks}
             row |= {"qualified": name not in reasons, "reason": reasons.get(name)}
             row |= {"unsound": name in findings.unsound, "keys": findings.keys[name]}
-            rows.append(row | {"shapes": len(edges.get(candidate, ())), "build": candidate.build["key"]})
+            rows.append(row | {"shapes": findings.shapes.get(name, 0), "build": candidate.build["key"]})
             if name in reasons:
                 job.log(f"{name} is left out, {reasons[name]}")
     write_table(job.folder / "qualification.parquet", rows)
     write_table(job.folder / "survey.parquet", [row for row in timed if row["variant"] not in reasons])
 
 
-def _check_widely(
-    job: Job,
+def _shares(candidates: list[Candidate], size: int) -> list[list[Candidate]]:
+    """A solver's variants stay together, since they meet much the same shapes."""
+    if size == 1:
+        return [candidates]
+    ordered, each = sorted(candidates, key=lambda c: c.id), math.ceil(len(candidates) / (SHARES_EACH * size))
+    return [ordered[at : at + each] for at in range(0, len(ordered), each)]
+
+
+def _check(
     bench: Bench,
-    findings: Findings,
-    candidates: list[Candidate],
-    edges: dict[Candidate, list[Problem]],
+    known: Findings,
+    edges_of: Callable[[Candidate], list[Problem]],
     solved: dict[str, list[Problem]],
-) -> None:
-    started = time.perf_counter()
-    checks = {}
+    candidates: list[Candidate],
+) -> Findings:
+    """Return what the edge shapes show of these variants, and then the wider checks."""
+    started, reasons = (
+        time.perf_counter(),
+        {c.id: known.reasons[c.id] for c in candidates if c.id in known.reasons},
+    )
+    findings = Findings(known.tolerance, reasons, shapes={c.id: len(edges_of(c)) for c in candidates})
+    for name, record in check(
+        bench, {c: [*map(Check, edges_of(c))] for c in candidates if edges_of(c)}
+    ).items():
+        findings.note(name, record | UNTIMED, f"on the edge shape {record['problem']}")
+    widened, checks = time.perf_counter(), {}
     for c in candidates:
-        if c.variant and c.id not in findings.reasons:
-            checks[c] = wider_checks(c.variant, c.applies, edges.get(c, []), solved[c.id])
+        if c.variant and c.id not in reasons:
+            checks[c] = wider_checks(c.variant, c.applies, edges_of(c), solved[c.id])
         elif c.variant and solved[c.id]:  # it is out, but its times on the workload would stand
             own = wider_checks(c.variant, c.applies, [], solved[c.id])
             checks[c] = [each for each in own if each.problem in solved[c.id]]
@@ -135,7 +170,9 @@ def _check_widely(
             findings.condemn(
                 name, f"{where}: {reason}{OWN_INPUTS * (record['scenario'] in CHOSEN_BY_THE_OP)}"
             )
-    job.log(f"{sum(map(len, checks.values()))} wider checks took {time.perf_counter() - started:.1f} s")
+    findings.wider = sum(map(len, checks.values()))
+    findings.seconds = widened - started, time.perf_counter() - widened
+    return findings
 
 
 def _note_simulated(job: Job, findings: Findings, simulated: dict[str, Finding]) -> None:
