@@ -119,6 +119,9 @@ def write_results(
     }.items():
         write_table(folder / device / f"{name}.parquet", rows, **about)
     (folder / "settings").mkdir(exist_ok=True)
-    settings = {"title": "A title", "config": Config(**config or {}).model_dump()}
+    settings = {
+        "title": "A title",
+        "config": Config(**{"timing": {"budget_s": 0.05}} | (config or {})).model_dump(),
+    }
     (folder / "settings" / "report.json").write_text(json.dumps(settings))
     return folder

@@ -15,10 +15,10 @@ solvers:                 # all, built-in names, or paths of solver folders
   # - {name: gemm_tiled, space: {TILE_M: [64, 128], TILE_K: 16}}
 
 search:
-  budget: 4              # variants tried for each solver; the default is 24
+  budget: 4              # variants tried for each solver; by default, more for those that lead
 # timing: {timeout_s: 30}
 # verify: {tolerance: 1.0}
-# select: {k: 4}         # the set's size for each op
+# select: {k: 4}         # the set's size for each op; by default, what a score of 0.99 needs
 # baselines: []          # names, or auto for all that are installed
 report:
   title: My device

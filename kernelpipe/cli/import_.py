@@ -14,7 +14,9 @@ def command(
         "imported"
     ),
     k: Annotated[int | None, typer.Option("--k", "-k", help="The size of the set for each op.")] = None,
-    target: Annotated[float | None, typer.Option(help="A score to reach, in place of k.")] = None,
+    target: Annotated[
+        float | None, typer.Option(help="A score to reach, with at most k. 0.99 without k.")
+    ] = None,
     method: Annotated[str | None, typer.Option(help="best or onednn.")] = None,
     objective: Annotated[str | None, typer.Option(help="geomean or total.")] = None,
     exclude: Annotated[

@@ -6,6 +6,7 @@ takes a further argument. tests/test_released.py holds the package to the plans 
 """
 
 import dataclasses
+import functools
 from typing import Any
 
 from kernelpipe.ops.problem import Problem
@@ -43,7 +44,8 @@ def watched_fields(kind: type[Problem]) -> set[str]:
     return {field.name for field in dataclasses.fields(base)} - released | {*kind.optional}
 
 
-def features_needed(problem: Problem) -> set[str]:
+@functools.lru_cache(4096)  # a search asks for every variant that it considers
+def features_needed(problem: Problem) -> frozenset[str]:
     """Return what a solver's `features` must name for it to be offered this problem.
 
     That is each watched field that is away from its default, and a newer `fn`.
@@ -52,7 +54,7 @@ def features_needed(problem: Problem) -> set[str]:
     needed = spec.keys() & watched_fields(type(problem))
     if problem.op in FUNCTIONS and spec["fn"] not in FUNCTIONS[problem.op]:
         needed.add(spec["fn"])
-    return needed
+    return frozenset(needed)
 
 
 def conv_shape(p: Any) -> tuple[int, ...]:

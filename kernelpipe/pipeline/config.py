@@ -1,13 +1,19 @@
 """Every configuration key, with its default. config/README.md explains them."""
 
+import math
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator
 from pydantic_core import PydanticCustomError
 
+from kernelpipe.device import Device
 from kernelpipe.measure.settings import Positive, Section, Timing
 
 Count = Annotated[int, Field(ge=1)]
+
+# Where neither a size nor a score is given: the score to reach, and the most that any one problem may lose.
+TARGET, LAG = 0.99, 1.05
+GPU_BUDGET_S = 0.005  # a GPU's times are steady, and most are far shorter than this
 
 
 class SolverEntry(Section):
@@ -19,29 +25,25 @@ class SolverEntry(Section):
 def _default_rounds(search: dict[str, Any]) -> int:
     """A third round lets the model learn again, which repays its start-up time only in a long search."""
     budget = search.get("budget")
-    return 3 if search.get("strategy") == "model" and (budget is None or budget > 48) else 2
+    is_long = budget > 48 if budget else search.get("fraction") or search.get("seconds")
+    return 3 if search.get("strategy") == "model" and is_long else 2
 
 
 class Search(Section):
     strategy: Literal["neighbours", "random", "model", "exhaustive"] = "model"
-    budget: Count | None = 24
+    budget: Count | None = None
     fraction: Positive | None = None
     seconds: Annotated[float, Field(gt=0, le=1e9)] | None = None
     seed: Annotated[int, Field(ge=0)] = 0
     rounds: Annotated[int, Field(ge=1, le=20)] = Field(default_factory=_default_rounds)
     problems: Count | None = None
-    finalists: Count = 16
-    specialize: bool = False
+    finalists: Count | None = None
+    specialize: bool | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _lift_default_budget(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        if given.get("fraction") or given.get("seconds") or given.get("strategy") == "exhaustive":
-            return {"budget": None} | given
-        # An empty `budget:` must not start a search without end.
-        return {key: value for key, value in given.items() if (key, value) != ("budget", None)}
+    @property
+    def is_limited(self) -> bool:
+        """Does the config say how far to search? If not, `tuning.budget` does."""
+        return bool(self.budget or self.fraction or self.seconds or self.strategy == "exhaustive")
 
     @field_validator("rounds")
     @classmethod
@@ -49,6 +51,16 @@ class Search(Section):
         if rounds < 2 and info.data.get("seconds"):
             raise PydanticCustomError("too_few", "Input should be at least 2 with search.seconds")
         return rounds
+
+
+class Sampling(Timing):
+    """`timing`, whose budget may be left to the device."""
+
+    budget_s: Positive | None = None  # type: ignore[assignment]
+
+    def on(self, device: Device) -> Timing:
+        usual = {"budget_s": GPU_BUDGET_S} if device.kind == "gpu" and not device.host_timed else {}
+        return Timing.model_validate(usual | self.model_dump(exclude_none=True))
 
 
 class DigestEntry(Section):
@@ -70,10 +82,18 @@ class Verify(Section):
 
 
 class Select(Section):
-    k: Count = 4
-    target: Annotated[float, Field(gt=0, le=1)] | None = None  # a score to reach, in place of k
+    k: Count | None = None
+    target: Annotated[float, Field(gt=0, le=1)] | None = None  # a score to reach, with at most k
     method: Literal["best", "onednn"] = "best"
     objective: Literal["geomean", "total"] = "geomean"
+
+    @property
+    def goal(self) -> float | None:
+        return self.target or (None if self.k else TARGET)
+
+    @property
+    def lag(self) -> float:
+        return math.inf if self.k or self.target else LAG
 
 
 class Dispatch(Section):
@@ -92,7 +112,7 @@ class Config(Section):
     solvers: Annotated[list[str | SolverEntry], Field(min_length=1)] = ["all"]
     baselines: list[str] = []
     search: Search = Search()
-    timing: Timing = Timing()
+    timing: Sampling = Sampling()
     verify: Verify = Verify()
     select: Select = Select()
     dispatch: Dispatch = Dispatch()

@@ -76,6 +76,14 @@ class Job:
         return {row["problem"]: problem_from(json.loads(row["spec"])) for row in self.ops}
 
     @cached_property
+    def kinds(self) -> list[list[Problem]]:
+        """The problems, grouped by op, type and layout. A variant may serve only one such kind."""
+        kinds: dict[tuple[Any, ...], list[Problem]] = {}
+        for problem in self.problems.values():
+            kinds.setdefault((problem.op, *problem.form_values), []).append(problem)
+        return list(kinds.values())
+
+    @cached_property
     def solvers(self) -> dict[str, Solver]:
         """The configured solvers by name, planning for this job's device."""
         return {solver_name(folder): load_solver(folder, self.device) for folder in self._folders()}
@@ -129,7 +137,7 @@ class Job:
         from kernelpipe.measure.bench import Bench
 
         folders = [solver.folder for solver in self.solvers.values()]
-        timing = self.settings(RunSettings).timing
+        timing = self.settings(RunSettings).timing.on(self.device)
         return Bench(self.device, self.store, timing, folders, list(set(baselines)))
 
     def variant(self, row: Mapping[str, Any]) -> Variant:

@@ -122,17 +122,25 @@ def _select(
     op: str, coverage: Coverage, names: list[str], settings: Select
 ) -> tuple[list[SelectionRow], list[ScoreRow], list[str]]:
     """Return an op's rows of `selection` and of `scores`, and what the settings asked for in vain."""
-    k, target = settings.k, settings.target
-    selected, sets = choose(coverage, k, target, settings.method)
+    k, target = settings.k, settings.goal
+    selected, sets = choose(coverage, k or 1, target, settings.method, settings.lag)
+    if is_cut := bool(target and k and len(selected) > k):
+        selected, sets = choose(coverage, k or 1, None, settings.method)
     ranked: list[SelectionRow] = [
-        {"op": op, "rank": rank, "variant": names[column], "score": coverage.score(selected[:rank])}
+        {
+            "op": op,
+            "rank": rank,
+            "variant": names[column],
+            "score": coverage.score(selected[:rank]) or None,
+            "uncovered": coverage.uncovered(selected[:rank]),
+        }
         for rank, column in enumerate(selected, 1)
     ]
     sizes: list[ScoreRow] = [
         {
             "op": op,
             "k": len(chosen),
-            "score": coverage.score(chosen),
+            "score": coverage.score(chosen) or None,
             "seconds": _total(coverage.achieved(chosen), coverage.weights),
             "uncovered": coverage.uncovered(chosen),
             "variants": [names[column] for column in chosen],
@@ -140,14 +148,19 @@ def _select(
         for chosen in sets
     ]
     warnings = []
-    if target is None and len(selected) > k:
+    if k and len(selected) > k:
         warnings.append(
             f"select.k is {k}, too small to cover every {op} problem: it leaves {sizes[k - 1]['uncovered']}. "
             f"The set has {len(selected)} variants instead. Raise select.k, or add a more general solver."
         )
-    if target is not None and round(ranked[-1]["score"], 9) < target:
+    score = coverage.score(selected)
+    if is_cut and target and round(score, 9) < target:
+        warnings.append(
+            f"select.k is {k}, so the {op} set scores {score:.4f}, below select.target {target:g}."
+        )
+    elif target and round(score, 9) < target:
         warnings.append(
             f"No set reaches select.target {target:g} for {op}: all candidates together score "
-            f"{ranked[-1]['score']:.4f}. Raise search.finalists, or lower the target."
+            f"{score:.4f}. Raise search.finalists, or lower the target."
         )
     return ranked, sizes, warnings

@@ -35,6 +35,7 @@ from kernelpipe.solver import Solver
 from kernelpipe.solver.catalog import builtin_solvers, fallback_solvers, find_solver, is_builtin, load_solver
 from kernelpipe.solver.fingerprint import Name, package_code
 from kernelpipe.solver.source import literal, template_hash
+from kernelpipe.tuning.budget import FINALISTS
 
 
 def stage_settings(config: Config, files: ConfigFiles) -> dict[str, dict[str, Any]]:
@@ -50,10 +51,12 @@ def stage_settings(config: Config, files: ConfigFiles) -> dict[str, dict[str, An
     method = digest(method_code(), [op_code(OPS[op]) for op in ops])
     peers = digest([baseline_code(name) for name, state in baselines.items() if not state.missing])
     shapes, seed = config.dispatch.shapes, config.search.seed
+    k = config.select.k or 0
+    least = 0 if config.search.finalists or k <= min(FINALISTS.values()) else k
     records = (
         DevicesSettings(devices=unordered["devices"]),
         workload,
-        CodegenSettings(search=config.search, solvers=solvers, baselines=baselines),
+        CodegenSettings(search=config.search, solvers=solvers, baselines=baselines, least_finalists=least),
         CompileSettings(timeout_s=timing.build_timeout_s),
         RunSettings(timing=timing, baselines=peers, method=method),
         DigestsSettings(known=known),

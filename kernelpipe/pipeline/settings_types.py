@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel
 
-from kernelpipe.pipeline.config import Report, Search, Select, Timing
+from kernelpipe.pipeline.config import Report, Sampling, Search, Select
 from kernelpipe.results.tables import Row
 
 
@@ -61,6 +61,7 @@ class CodegenSettings(Settings):
     search: Search = Search()
     solvers: list[ChosenSolver]
     baselines: dict[str, BaselineState] = {}
+    least_finalists: int = 0  # of each op, for a `select.k` that the default number may not fill
 
 
 class CompileSettings(Settings):
@@ -70,7 +71,7 @@ class CompileSettings(Settings):
 
 class RunSettings(Settings):
     stage = "run"
-    timing: Timing
+    timing: Sampling
     baselines: str = ""  # a hash of their code and versions
     method: str = ""  # a hash of the code that measures, and of the ops'
 
@@ -91,7 +92,7 @@ class QualifySettings(Settings):
     tolerance: float
     shapes: int  # generated ones for each op
     seed: int
-    timing: Timing
+    timing: Sampling
     fallbacks: list[str]  # a hash of each one's code
 
 

@@ -2,17 +2,22 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from kernelpipe.backends.failure import UNSOUND
 from kernelpipe.measure.protocols import is_right
+from kernelpipe.ops import Problem
 from kernelpipe.pipeline.job import Job
 from kernelpipe.pipeline.settings_types import CodegenSettings, RunSettings
 from kernelpipe.results.tables import VariantRow
 from kernelpipe.solver.catalog import fallback_solvers, solver_name
-from kernelpipe.tuning.leaders import rank_leaders
+from kernelpipe.tuning.budget import BEHIND, CONTESTED, FINALISTS, LEVEL, NAMED_FINALISTS
+from kernelpipe.tuning.leaders import rank_leaders, representatives
+
+OF_EACH_KIND = 3  # finalists, so that a kind's leader has understudies
 
 
 class Standings:
@@ -35,24 +40,51 @@ class Standings:
         for name in self._imprecise:
             self._seconds[name].clear()
 
-    def leaders(self, op: str, count: int, solver: str | None = None) -> list[VariantRow]:
-        rows = [row for row in self.rows.values() if row["op"] == op and solver in (None, row["solver"])]
-        problems = [row for row in self.job.ops if row["op"] == op]
-        seconds = [[self._seconds[r["variant"]].get(p["problem"], np.inf) for r in rows] for p in problems]
-        weights = np.array([problem["weight"] for problem in problems])
-        return [rows[column] for column in rank_leaders(np.array(seconds), weights, count)]
+    @cached_property
+    def _weights(self) -> dict[str, float]:
+        return {row["problem"]: row["weight"] for row in self.job.ops}
 
-    def slowdowns(self, names: list[str]) -> list[float]:
-        """Return each variant's time over the best of them, in a weighted geometric mean of its problems."""
-        weights, best = {row["problem"]: row["weight"] for row in self.job.ops}, dict[str, float]()
+    @cached_property
+    def _best(self) -> dict[str, float]:
+        return self._least(self.rows)
+
+    def _least(self, names: Iterable[str]) -> dict[str, float]:
+        """Return the least time of these variants on each problem that one of them solved."""
+        least: dict[str, float] = {}
         for name in names:
             for problem, seconds in self._seconds[name].items():
-                best[problem] = min(seconds, best.get(problem, math.inf))
+                least[problem] = min(seconds, least.get(problem, math.inf))
+        return least
+
+    def gaps(self, names: Iterable[str], problems: Sequence[Problem]) -> dict[Problem, float]:
+        """Return the least time of these variants over that of all, on each problem that they solved."""
+        least = self._least(names)
+        return {p: least[p.id] / self._best[p.id] for p in problems if p.id in least}
+
+    def contested(self, solver: str) -> set[Problem]:
+        """Return problems that stand for those that a solver may win, and those that it has no time on."""
+        names = [name for name, row in self.rows.items() if row["solver"] == solver]
+        found: set[Problem] = set()
+        for kind in self.job.kinds:
+            gaps = self.gaps(names, kind)
+            near = list({p.without_epilogue: 0 for p, gap in gaps.items() if gap <= BEHIND})
+            found.update(representatives(near, CONTESTED) if near else ())
+            found.update(problem.without_epilogue for problem in kind if problem not in gaps)
+        return found
+
+    def leaders(self, names: Sequence[str], problems: Sequence[Problem], count: int) -> list[str]:
+        seconds = [[self._seconds[name].get(p.id, np.inf) for name in names] for p in problems]
+        weights = np.array([self._weights[problem.id] for problem in problems])
+        return [names[column] for column in rank_leaders(np.array(seconds), weights, count)]
+
+    def slowdowns(self, names: Sequence[str], problems: Sequence[Problem]) -> list[float]:
+        """Return each variant's time over the best of them, in a weighted geometric mean of its problems."""
+        weights, best = {p.id: self._weights[p.id] for p in problems}, self._least(names)
 
         def slowdown(times: dict[str, float]) -> float:
-            total = sum(weights[problem] for problem in times)
-            logs = (weights[problem] * math.log(s / best[problem]) for problem, s in times.items())
-            return math.exp(sum(logs) / total) if total else math.inf
+            own = [(weights[p], math.log(s / best[p])) for p, s in times.items() if p in weights]
+            total = sum(weight for weight, _ in own)
+            return math.exp(sum(weight * log for weight, log in own) / total) if total else math.inf
 
         return [slowdown(self._seconds[name]) for name in names]
 
@@ -67,30 +99,47 @@ class Standings:
             costs[run["variant"]] += deadline if run["status"] == "timeout" else sum(run["samples"] or ())
         return costs
 
-    def winners(self) -> dict[str, VariantRow]:
-        """Return the fastest variant of each problem that has one."""
-        times = [(s, name, problem) for name, row in self._seconds.items() for problem, s in row.items()]
-        return {problem: self.rows[name] for _, name, problem in sorted(times, reverse=True)}
+    def near_best(self, problem: Problem, factor: float) -> list[str]:
+        """Return the variants within a factor of a problem's best time, the fastest first."""
+        times = sorted((own[problem.id], name) for name, own in self._seconds.items() if problem.id in own)
+        return [name for seconds, name in times if seconds <= factor * times[0][0]]
 
-    def finalists(self, count: int) -> set[str]:
-        """Return `count` variants of each op, and as many more as it takes to cover every problem."""
-        chosen: set[str] = set()
-        for op in {problem.op for problem in self.job.problems.values()}:
-            ranked = [row["variant"] for row in self.leaders(op, 4 * count)]
-            doubtful = [
-                n for n, error in self._imprecise.items() if self.rows[n]["op"] == op and error < math.inf
-            ]
-            pool = (ranked + sorted(doubtful, key=self._imprecise.__getitem__))[:count]
-            sound = [n for n, row in self.rows.items() if row["op"] == op and self._seconds[n]]
-            for problem in (name for name, problem in self.job.problems.items() if problem.op == op):
-                if not any(self._covers(name, problem) for name in pool):
-                    pool += next(([name] for name in ranked + sound if self._covers(name, problem)), [])
-            chosen.update(pool)
-            # If every fast finalist fails on an edge shape, the plain one is still there to select.
-            fallbacks = [*map(solver_name, fallback_solvers(op))]
-            if not self.job.settings(CodegenSettings).search.problems:
-                chosen.update(name for name in sound if self.rows[name]["solver"] in fallbacks)
-        return chosen
+    def by_weighted_time(self) -> list[Problem]:
+        """Return the solved problems, the one that takes most of the workload's time first."""
+        ordered = sorted(self._best, key=lambda name: (-self._weights[name] * self._best[name], name))
+        return [self.job.problems[name] for name in ordered]
+
+    def finalists(self) -> set[str]:
+        return {name for op in {p.op for p in self.job.problems.values()} for name in self._finalists_of(op)}
+
+    def _finalists_of(self, op: str) -> list[str]:
+        """Return the op's leaders, and as many more as it takes to cover every problem.
+
+        Unless the config gives their number, they also hold each problem's winner, and each kind's leaders.
+        """
+        settings = self.job.settings(CodegenSettings)
+        names = [name for name, row in self.rows.items() if row["op"] == op]
+        problems = [problem for problem in self.job.problems.values() if problem.op == op]
+        solvers = {self.rows[name]["solver"] for name in names}
+        is_named = any(entry.named and entry.name in solvers for entry in settings.solvers)
+        usual = NAMED_FINALISTS if is_named else FINALISTS[self.job.device.kind]
+        count = settings.search.finalists or max(settings.least_finalists, usual)
+        ranked = self.leaders(names, problems, 4 * count)
+        doubtful = [name for name in names if self._imprecise.get(name, math.inf) < math.inf]
+        pool = (ranked + sorted(doubtful, key=self._imprecise.__getitem__))[:count]
+        if not settings.search.finalists:
+            for kind in self.job.kinds:
+                pool += self.leaders(names, kind, OF_EACH_KIND)
+            for problem in problems:
+                if not set(level := self.near_best(problem, LEVEL[self.job.device.kind])).intersection(pool):
+                    pool += level[:1]
+        sound = [name for name in names if self._seconds[name]]
+        for problem in problems:
+            if not any(self._covers(name, problem.id) for name in pool):
+                pool += next(([name] for name in ranked + sound if self._covers(name, problem.id)), [])
+        # If every fast finalist fails on an edge shape, the plain one is still there to select.
+        fallbacks = [] if settings.search.problems else [*map(solver_name, fallback_solvers(op))]
+        return pool + [name for name in sound if self.rows[name]["solver"] in fallbacks]
 
     def _covers(self, name: str, problem: str) -> bool:
         if problem in self.job.searched:

@@ -6,7 +6,7 @@ from functools import cached_property
 from urllib.parse import urlencode
 
 from kernelpipe.report import text
-from kernelpipe.report.analysis import peak_factor, saving, work
+from kernelpipe.report.analysis import peak_factor, saving, set_runs, solved, work
 from kernelpipe.report.document import Cell
 from kernelpipe.report.results import DeviceResults
 from kernelpipe.results.tables import Row
@@ -62,6 +62,13 @@ def source_path(device: DeviceResults, variant: str) -> str:
 
 def amount(value: float | None) -> Cell | None:
     return None if value is None else Cell(f"{value:,.10g}", value)
+
+
+def score(device: DeviceResults, op: str, value: float | None, variants: list[str]) -> Cell | None:
+    """Return a set's score or, if it leaves problems out and so has none, its coverage."""
+    if not value and (covered := len(set_runs(device, op, variants))) < (whole := len(solved(device, op))):
+        return Cell(f"covers {covered:,} of {whole:,}", tone="bad")
+    return share(value)
 
 
 def duration(seconds: float | None) -> Cell | None:

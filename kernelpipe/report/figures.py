@@ -155,9 +155,7 @@ def roofline(axes: Axes, device: DeviceResults) -> str | None:
 
 def scores(axes: Axes, device: DeviceResults) -> str | None:
     curves = {
-        op: [
-            (r["k"], r["score"]) for r in device.tables["scores"] if r["op"] == op and r["score"] is not None
-        ]
+        op: [(r["k"], r["score"]) for r in device.tables["scores"] if r["op"] == op and r["score"]]
         for op in device.problems
     }
     drawn = _curves(axes, curves, "The best set of each size", "variants in the set", marked=True)

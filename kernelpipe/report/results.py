@@ -218,14 +218,18 @@ def _device(results: Path, row: Row, ops: dict[str, Row]) -> DeviceResults:
         run["index"] = index
     # A merged folder keeps each device's own workload and settings beside its tables.
     settings = folder / "settings" if (folder / "settings").is_dir() else results / "settings"
+    about = {name: read_provenance(path) for name, path in paths.items()}
+    config = _settings(settings / "report.json").get("config") or {}
+    if "timing" in config:  # which may have left its budget to the device
+        config["timing"] |= about["runs"].get("timing") or {}
     return DeviceResults(
         slug=slug,
         folder=folder,
         row=row,
         ops=_ops(folder) if (folder / "ops.parquet").exists() else ops,
         tables=tables,
-        about={name: read_provenance(path) for name, path in paths.items()},
-        config=_settings(settings / "report.json").get("config") or {},
+        about=about,
+        config=config,
         invocation=_settings(settings / "invocation.json"),
     )
 

@@ -43,7 +43,8 @@ class SelectionRow(TypedDict):
     op: str
     rank: int
     variant: str
-    score: float
+    score: float | None  # of the set up to this rank. It has none while it leaves problems uncovered
+    uncovered: int
 
 
 class ScoreRow(TypedDict):
@@ -51,7 +52,7 @@ class ScoreRow(TypedDict):
 
     op: str
     k: int
-    score: float
+    score: float | None
     seconds: float
     uncovered: int
     variants: list[str]

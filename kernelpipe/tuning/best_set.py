@@ -63,19 +63,21 @@ class Coverage:
 
 
 def choose(
-    coverage: Coverage, k: int, target: float | None = None, method: str = "best"
+    coverage: Coverage, k: int, target: float | None = None, method: str = "best", lag: float = np.inf
 ) -> tuple[list[int], list[list[int]]]:
     """Return the selected set, most useful variant first, and the best set found of each size from 1.
 
     The selected set has k variants, or more if k cannot cover every problem. With a target it is the first
-    that reaches the target, or that no further variant improves.
+    that reaches the target, or that no further variant improves, and that has no problem more than `lag`
+    times slower than on its best column.
     """
     columns = coverage.seconds.shape[1]
     goal = min(target or 1, coverage.score(range(columns))) * (1 - TIE)
+    slowest = lag * coverage.seconds.min(axis=1)
 
     def enough(chosen: list[int]) -> bool:
         if target:
-            return coverage.score(chosen) >= goal
+            return coverage.score(chosen) >= goal and bool((coverage.achieved(chosen) <= slowest).all())
         return len(chosen) >= min(k, columns) and not coverage.uncovered(chosen)
 
     costs = coverage.costs()
@@ -84,7 +86,8 @@ def choose(
     for chosen in onednn_sets(coverage.seconds) if method == "onednn" else _improved_sets(coverage, costs):
         if not selected and enough(chosen):
             if method != "onednn":
-                chosen = _exact(costs, _swap(costs, chosen), SELECTED_WORK)
+                improved = _exact(costs, _swap(costs, chosen), SELECTED_WORK)
+                chosen = improved if enough(improved) else chosen
                 chosen = [chosen[place] for place in _greedy(costs[:, chosen])]
             selected = chosen
         elif selected and method != "onednn":

@@ -4,6 +4,7 @@ The time is a non-negative sum of physical terms (launches, waves of work-groups
 extrapolates, times a Gaussian process's correction, which learns what the terms miss. `dispatch_fit` fits it.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ RESIDENT = np.array([1, 2, 3, 4, 6, 8, 16])  # how many work-groups a compute un
 TERMS = 3 * (len(RESIDENT) + 1) + 7
 USUAL_GROUP = 64  # assumed for a launch that leaves the size to the driver
 VECTOR = 4  # elements in the usual wide load
+REMEMBERED = 4096  # problems, since every variant of a set asks about the same ones
 
 
 @renamed("pulls", "coefficients")
@@ -70,7 +72,7 @@ def sizes(problem: Problem, plan: Plan, kernels: Sequence[str]) -> list[float]:
     main = _main_launch(plan, kernels)
     other_items = sum(math.prod(launch.global_size) for launch in plan.launches if launch is not main)
     counts = (_groups(main), len(plan.launches) - 1, other_items, sum(plan.scratch.values()))
-    return [float(size) for size in (*problem.extents, problem.flops, problem.bytes, *counts)]
+    return [*_sizes_of(problem), *map(float, counts)]
 
 
 def terms(rows: np.ndarray, tile: Sequence[int], units: int) -> np.ndarray:
@@ -88,9 +90,21 @@ def terms(rows: np.ndarray, tile: Sequence[int], units: int) -> np.ndarray:
 def features(problem: Problem, plan: Plan, kernels: Sequence[str], units: int) -> dict[str, float]:
     """Return what the correction may depend on. A difference of 1 is a flag, or a factor of 4 in a size."""
     groups = _groups(_main_launch(plan, kernels))
+    found = _features_of(problem) | {"groups_launched": math.log(groups, 4)}
+    found["last_wave"] = groups / (math.ceil(groups / units) * units)
+    return found | {f"launches_{launch.kernel}": 1.0 for launch in plan.launches}
+
+
+@functools.lru_cache(REMEMBERED)
+def _sizes_of(problem: Problem) -> tuple[float, ...]:
+    return tuple(map(float, (*problem.extents, problem.flops, problem.bytes)))
+
+
+@functools.lru_cache(REMEMBERED)
+def _features_of(problem: Problem) -> dict[str, float]:
     counts = dict(zip(("batches", "rows", "columns", "length"), problem.extents, strict=True))
     flags = {f"{name}_ragged": size % VECTOR for name, size in counts.items()}
-    counts |= {"groups_launched": groups, "traffic": problem.bytes}
+    counts["traffic"] = problem.bytes
     counts["intensity"] = 1 + problem.flops // max(problem.bytes, 1)
     counts["item_size"] = TYPES[problem.dtype].size ** 2
     for name, value in problem.fields().items():
@@ -103,9 +117,7 @@ def features(problem: Problem, plan: Plan, kernels: Sequence[str], units: int) -
     for name, tensor in problem.tensors().items():
         flags[f"{name}_row_ragged"] = math.prod(tensor.shape[-1:]) % VECTOR
         flags[f"{name}_plane_ragged"] = math.prod(tensor.shape[-2:]) % VECTOR
-    flags |= {f"launches_{launch.kernel}": True for launch in plan.launches}
     found = {name: math.log(max(count, 1), 4) for name, count in counts.items()}
-    found["last_wave"] = groups / (math.ceil(groups / units) * units)
     return found | {name: float(bool(flag)) for name, flag in flags.items()}
 
 

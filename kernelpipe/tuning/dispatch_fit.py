@@ -1,5 +1,6 @@
 """Fitting the models of `dispatch` to measured times, and scoring their picks."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from kernelpipe.tuning.dispatch import Model, features, predict, similarity, siz
 
 TILES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 MOST_POINTS = 800  # the correction's cost is cubic in its points
-TUNING_POINTS = 320  # its length scales come from this many
+TUNING_POINTS = 128  # its length scales, the tile and the main kernels come from this many
 RIDGE = 0.1  # spreads weight over the terms that few samples cannot tell apart
 # The priors of the correction's length scales, amplitude, linear part and noise, as logarithms.
 PRIOR = {"scale": np.log(0.5), "amplitude": np.log(0.15), "linear": np.log(0.05), "noise": np.log(0.04)}
@@ -66,14 +67,8 @@ def _best_times(samples: Samples) -> dict[Problem, float]:
 
 def _fit(samples: Sequence[Sample], slack: np.ndarray, tiles: Sequence[int], units: int) -> Model:
     seconds = np.array([sample.seconds for sample in samples])
-    rows = {k: np.array([sizes(s.problem, s.plan, k) for s in samples]) for k in _possible_mains(samples)}
-    kernels = min(rows, key=lambda k: _fit_terms(terms(rows[k], (1, 1, 1), units), seconds, slack)[1])
-
-    tile = [1, 1, 1]
-    for axis in 0, 1, 2, 0, 1:
-        trials = [[*tile[:axis], size, *tile[axis + 1 :]] for size in sorted({*TILES, *tiles}) if size > 0]
-        tile = min(trials, key=lambda t: _fit_terms(terms(rows[kernels], t, units), seconds, slack)[1])
-    quantities = terms(rows[kernels], tile, units)
+    kernels, tile = _main_and_tile(samples[:TUNING_POINTS], slack[:TUNING_POINTS], tiles, units)
+    quantities = terms(np.array([sizes(s.problem, s.plan, kernels) for s in samples]), tile, units)
 
     found = [features(sample.problem, sample.plan, kernels, units) for sample in samples]
     names, x = _distinct_columns(found)
@@ -109,6 +104,25 @@ def _fit(samples: Sequence[Sample], slack: np.ndarray, tiles: Sequence[int], uni
         coefficients=(amplitude * coefficients).tolist(),
         offset=offset,
     )
+
+
+def _main_and_tile(
+    samples: Sequence[Sample], slack: np.ndarray, tiles: Sequence[int], units: int
+) -> tuple[tuple[str, ...], tuple[int, ...]]:
+    """Return the main kernels and the tile with which the physical terms fit best."""
+    seconds = np.array([sample.seconds for sample in samples])
+    rows = {k: np.array([sizes(s.problem, s.plan, k) for s in samples]) for k in _possible_mains(samples)}
+
+    @functools.cache
+    def error(kernels: tuple[str, ...], tile: tuple[int, ...]) -> float:
+        return _fit_terms(terms(rows[kernels], tile, units), seconds, slack)[1]
+
+    tile: tuple[int, ...] = (1, 1, 1)
+    kernels = min(rows, key=lambda each: error(each, tile))
+    for axis in 0, 1, 2, 0, 1:
+        trials = [(*tile[:axis], size, *tile[axis + 1 :]) for size in sorted({*TILES, *tiles}) if size > 0]
+        tile = min(trials, key=lambda each: error(kernels, each))
+    return kernels, tile
 
 
 def _possible_mains(samples: Sequence[Sample]) -> list[tuple[str, ...]]:
@@ -157,22 +171,23 @@ def _covariances(logs: np.ndarray, x: np.ndarray, slack: np.ndarray) -> tuple[li
 
 def _tune(x: np.ndarray, y: np.ndarray, slack: np.ndarray) -> np.ndarray:
     """Return the most probable logarithms of the features' scales, the amplitude, linear part and noise."""
+    from scipy.linalg.lapack import dtrtri
     from scipy.optimize import minimize
 
     prior = np.array([*[PRIOR["scale"]] * x.shape[1], PRIOR["amplitude"], PRIOR["linear"], PRIOR["noise"]])
 
     def loss(logs: np.ndarray) -> tuple[float, np.ndarray]:
         parts, distances = _covariances(logs, x, slack)
-        covariance = parts[0] + parts[1] + parts[2]
-        inverse = np.linalg.inv(covariance)
+        factor = np.linalg.cholesky(parts[0] + parts[1] + parts[2])
+        whitening = dtrtri(factor, lower=True)[0]
+        inverse = whitening.T @ whitening
         coefficients = inverse @ y
-        slope = inverse - np.outer(
-            coefficients, coefficients
-        )  # twice the loss's derivative by the covariance
+        # Twice the loss's derivative by the covariance.
+        slope = inverse - np.outer(coefficients, coefficients)
         pairs, z = slope * parts[0] / (1 + distances), x * np.exp(logs[:-3])
         by_scale = (z * (pairs @ z)).sum(axis=0) - pairs.sum(axis=1) @ z**2
         gradient = np.array([*by_scale, *((slope * part).sum() for part in parts)])
-        value = y @ coefficients + np.linalg.slogdet(covariance)[1] + ((logs - prior) ** 2).sum()
+        value = y @ coefficients + 2 * np.log(factor.diagonal()).sum() + ((logs - prior) ** 2).sum()
         return value / 2, gradient + logs - prior
 
     bounds = [(centre - 3, centre + 3) for centre in prior[:-1]] + [(prior[-1] - 1.5, prior[-1] + 3)]

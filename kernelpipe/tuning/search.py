@@ -44,6 +44,13 @@ def propose(
     return found
 
 
+def count_guesses(
+    space: Space, is_valid: Callable[[Point], bool], guesses: Sequence[Mapping[str, Any]]
+) -> int:
+    """Return how many of `propose`'s points the guesses make."""
+    return len({tuple(point.values()) for guess in guesses if is_valid(point := _project(guess, space))})
+
+
 def _project(guess: Mapping[str, Any], space: Space) -> Point:
     """Return the guess, moved into a space that the config may have narrowed."""
 

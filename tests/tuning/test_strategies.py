@@ -105,8 +105,8 @@ def test_seconds_are_spread_over_the_rounds_after_the_pilot():
 
 def test_default_budget_yields_to_another_limit_but_a_given_one_holds():
     for other in {"fraction": 2}, {"seconds": 9}, {"strategy": "exhaustive"}:
-        assert Search(**other).budget is None and Search(**other, budget=5).budget == 5
-    assert Search(strategy="model").budget == Search(budget=None).budget == 24
+        assert Search(**other).is_limited and Search(**other, budget=5).budget == 5
+    assert not Search(strategy="model").is_limited and not Search(budget=None).is_limited
     with pytest.raises(ValidationError, match="at least 2 with search.seconds"):
         Search(seconds=9, rounds=1)
 

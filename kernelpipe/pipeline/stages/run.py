@@ -13,10 +13,13 @@ from kernelpipe.measure.records import Build, Record, evidence_of
 from kernelpipe.measure.screening import Screening, best_time
 from kernelpipe.ops import Problem
 from kernelpipe.pipeline.job import Job
-from kernelpipe.pipeline.settings_types import RunSettings
+from kernelpipe.pipeline.settings_types import CodegenSettings, RunSettings
+from kernelpipe.pipeline.standings import Standings
 from kernelpipe.results.tables import SCHEMAS, Row, read_table, write_table
 
 CONTENDER = 2.0  # a finalist within this factor of a problem's best, or quick to time, is timed again
+# Without a number in the config, finalists can be many. Then only the fastest few are, and the close ones.
+FASTEST, CLOSE = 8, 1.25
 
 
 def main(job: Job) -> None:
@@ -34,7 +37,7 @@ def main(job: Job) -> None:
         if not row["baseline"] and (row["round"] == job.round or row["finalist"])
     ]
     baselines = [candidate for candidate in candidates.values() if candidate.baseline]
-    problems = job.timed
+    problems, spared = job.timed, _spared(job)
     with bench:
         screening = Screening(bench)
         bench.restore_builds(list(candidates.values()) if job.is_final else entrants)
@@ -43,7 +46,10 @@ def main(job: Job) -> None:
             tick = functools.partial(job.progress, done, len(problems), "problems timed")
             tick()
             with timing_lock(job.device):
-                screening.screen_all(entrants, problem, records, tick)
+                due = [
+                    each for each in entrants if problem not in spared.get(variants[each.id]["solver"], ())
+                ]
+                screening.screen_all(due, problem, records, tick)
                 if job.is_final:
                     rivals = [
                         (candidates[n], records[n]["seconds"]) for n in _contenders(job, records, variants)
@@ -56,8 +62,21 @@ def main(job: Job) -> None:
     counts = Counter(row["status"] for row in rows)
     job.say(", ".join(f"{count} {status}" for status, count in counts.most_common()) or "nothing to run")
     settings = job.settings(RunSettings)
-    about = {"timing": settings.timing.model_dump(), "baseline_code": settings.baselines}
+    about = {"timing": bench.timing.model_dump(), "baseline_code": settings.baselines}
     write_table(job.folder / "runs.parquet", rows, **about)
+
+
+def _spared(job: Job) -> dict[str, set[Problem]]:
+    """Return the problems that each solver's new variants skip. A finalist makes up for them in the final."""
+    settings = job.settings(CodegenSettings)
+    if job.round == 1 or job.is_final or settings.search.is_limited:
+        return {}
+    standings, timed = Standings(job, job.earlier_variants()), set(job.timed)
+    unnamed = {entry.name for entry in settings.solvers if not entry.named}
+    return {
+        name: timed - standings.contested(name)
+        for name in unnamed & {r["solver"] for r in standings.rows.values()}
+    }
 
 
 def _in_order(job: Job, problems: list[Problem]) -> Iterable[Problem]:
@@ -82,7 +101,10 @@ def load_candidates(job: Job) -> dict[str, Candidate]:
 def _contenders(job: Job, records: dict[str, Record], variants: dict[str, Row]) -> list[str]:
     """Return the problem's leader, its specialised variant, and the finalists that are worth the time."""
     best = best_time(records)
-    limit = CONTENDER * best + job.settings(RunSettings).timing.budget_s / 4
+    limit = CONTENDER * best + job.settings(RunSettings).timing.on(job.device).budget_s / 4
+    if not job.settings(CodegenSettings).search.finalists:
+        times = sorted(r["seconds"] for n, r in records.items() if is_right(r) and variants[n]["finalist"])
+        limit = min([limit, *(max(seconds, CLOSE * best) for seconds in times[FASTEST - 1 :])])
     return [
         name
         for name, record in sorted(records.items())

@@ -8,7 +8,10 @@ from kernelpipe.pipeline.settings_types import SelectSettings
 def main(job: Job) -> None:
     selection = write_selection(job.folder, job.settings(SelectSettings))
     for row in selection.ranked:
-        job.log(f"{row['op']}: {row['variant']} brings the score to {row['score']:.4f}")
+        if row["uncovered"]:
+            job.log(f"{row['op']}: {row['variant']} leaves {row['uncovered']} of the problems to cover")
+        else:
+            job.log(f"{row['op']}: {row['variant']} brings the score to {row['score']:.4f}")
     for summary in selection.summaries.values():
         if summary["warning"]:
             job.log(summary["warning"])

@@ -93,13 +93,10 @@ def _library_time(device: DeviceResults, op: str) -> Cell | None:
 
 
 def _set_score(device: DeviceResults, op: str) -> Cell | None:
-    """Return the selected set's score or, if it leaves problems out and so has none, its coverage."""
-    if not (chosen := device.selected(op)):
-        return None
-    covered = analysis.set_runs(device, op, [row["variant"] for row in chosen])
-    if not chosen[-1]["score"] and len(covered) < len(solved := analysis.solved(device, op)):
-        return Cell(f"covers {len(covered):,} of {len(solved):,}", tone="bad")
-    return cells.share(chosen[-1]["score"])
+    chosen = device.selected(op)
+    return (
+        cells.score(device, op, chosen[-1]["score"], [row["variant"] for row in chosen]) if chosen else None
+    )
 
 
 def summary(results: Results) -> str:

@@ -17,14 +17,14 @@ def selected_set(links: Links) -> Iterator[Block]:
         selected = device.selected(op)
         runs = analysis.set_runs(device, op, [row["variant"] for row in selected])
         serves = Counter(run["variant"] for run in runs.values())
-        for row in selected:
+        for rank, row in enumerate(selected, 1):
             variant = device.variants.get(row["variant"])
             chosen.append(
                 [
                     op,
                     cells.amount(row["rank"]),
                     links.variant(row["variant"]),
-                    cells.share(row["score"]),
+                    cells.score(device, op, row["score"], [each["variant"] for each in selected[:rank]]),
                     cells.amount(serves[row["variant"]]),
                     cells.parameters(variant) if variant else None,
                 ]
@@ -42,7 +42,7 @@ def selected_set(links: Links) -> Iterator[Block]:
         [
             r["op"],
             cells.amount(r["k"]),
-            cells.share(r["score"]),
+            cells.score(device, r["op"], r["score"], r["variants"]),
             cells.duration(r["seconds"]),
             cells.amount(r["uncovered"] or None),
         ]
