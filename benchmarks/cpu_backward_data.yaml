@@ -3,7 +3,6 @@ results: results/cpu_backward_data
 devices: [cpu]
 workloads:
   - {workload: ../shared/data/benchdnn/shapes_resnet_50, batch: 8, training: backward_data}
-solvers: [conv_cpu]
 baselines: [onednn]
 select: {objective: total}
 dispatch: {shapes: 0}

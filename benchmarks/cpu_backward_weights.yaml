@@ -3,7 +3,6 @@ results: results/cpu_backward_weights
 devices: [cpu]
 workloads:
   - {workload: ../shared/data/benchdnn/shapes_resnet_50, batch: 8, training: backward_weights}
-solvers: [conv_weights_cpu]
 baselines: [onednn]
 select: {objective: total}
 dispatch: {shapes: 0}

@@ -6,9 +6,7 @@ workloads:
   - {op: gemm, m: 1024, n: 1024, k: 1024}
   - {op: gemm, m: 1536, n: 1536, k: 1536}
   - {op: gemm, m: 1000, n: 1100, k: 900}
-solvers: [gemm_cpu]
 baselines: [openblas, clblast]
-search: {strategy: neighbours, budget: 16, finalists: 6}
 timing: {budget_s: 0.5}
 dispatch: {shapes: 0}
 report: {title: fp32 GEMM on a CPU}

@@ -5,9 +5,7 @@ devices: [cpu]
 workloads:
   - {workload: resnet50, batch: 1}
   - {workload: resnet50, batch: 8}
-solvers: [conv_cpu, gemm_cpu]
 baselines: [onednn]
-search: {strategy: neighbours, budget: 8, finalists: 6}
 select: {objective: total}
 dispatch: {shapes: 0}
 report: {title: ResNet-50's layers on a CPU}

@@ -7,8 +7,6 @@ workloads:
   - {op: attention, batch: 32, heads: 12, q_len: 256, width: 64, mask: additive, mask_shape: [32, 1, 1, 256]}
   - {op: attention, batch: 64, heads: 12, q_len: 197, width: 64}
 baselines: [pytorch]
-search: {strategy: neighbours, budget: 6, rounds: 1, finalists: 6}
-timing: {budget_s: 0.01}
 dispatch: {shapes: 0}
 report:
   title: Decoding, masks and fp32 attention

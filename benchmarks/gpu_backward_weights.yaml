@@ -2,10 +2,7 @@
 devices: [gpu]
 workloads:
   - {workload: ../shared/data/benchdnn/shapes_resnet_50, training: backward_weights}
-solvers: [conv_weights_tiled, conv_weights_winograd]
 baselines: [cudnn]
-timing: {budget_s: 0.005}
-select: {k: 8}
 dispatch: {shapes: 0}
 report:
   title: ResNet-50's weight gradients in fp32

@@ -10,6 +10,5 @@ workloads:
   - {op: elementwise, expression: "a * sigmoid(b)", shape: [512, 1152, 49], operands: {b: {shape: [512, 1152, 1]}}}
   - {op: elementwise, expression: a, shape: [8192, 8192], operands: {a: {dtype: float32}}, dtype: float16}
   - {op: elementwise, expression: a, shape: [128, 3136, 96], operands: {a: {strides: [301056, 1, 3136]}}}
-timing: {budget_s: 0.005}
 report:
   title: Element-wise expressions

@@ -9,8 +9,6 @@ workloads:
   - {op: gemm, m: 8192, n: 3072, k: 768, epilogue: "gelu(sum + bias)"}
   - {op: conv, n: 64, c: 112, h: 14, w: 14, k: 672, r: 1, s: 1, bias: true, dtype: float16, layout: nhwc}
   - {op: conv, n: 64, c: 112, h: 14, w: 14, k: 672, r: 1, s: 1, bias: true, dtype: float16, layout: nhwc, epilogue: "silu(sum)"}
-search: {budget: 8, rounds: 1}
-timing: {budget_s: 0.005}
 dispatch: {shapes: 0}
 report:
   title: Epilogues

@@ -2,10 +2,7 @@
 devices: [gpu]
 workloads:
   - {workload: ../shared/data/benchdnn/shapes_resnet_50, training: backward_data, dtype: float16, layout: nhwc}
-solvers: [conv_mma, conv_wgmma]
 baselines: [cudnn]
-timing: {budget_s: 0.005}
-select: {k: 8}
 dispatch: {shapes: 0}
 report:
   title: ResNet-50's data gradients in fp16, NHWC

@@ -6,10 +6,7 @@ workloads:
   - {op: gemm, m: 8192, n: 8192, k: 8192, dtype: float16}
   - {op: gemm, m: 4096, n: 4096, k: 4096, dtype: bfloat16}
   - {op: gemm, m: 8192, n: 8192, k: 8192, dtype: bfloat16}
-solvers: [gemm_wgmma]
 baselines: [cublas]
-search: {strategy: neighbours, budget: 24, rounds: 1, finalists: 8}
-timing: {budget_s: 0.02}
 dispatch: {shapes: 0}
 report:
   title: Square GEMMs in fp16 and bf16

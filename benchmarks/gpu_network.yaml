@@ -3,9 +3,6 @@ devices: [gpu]
 workloads:
   - {workload: results/resnet50.onnx, batch: 1}
   - {workload: results/resnet50.onnx, batch: 32}
-search: {strategy: neighbours, budget: 16, specialize: true}
-timing: {budget_s: 0.005}
-select: {k: 10}
 dispatch: {shapes: 8}  # both batch sizes are tuned, so no time here rests on a prediction
 report:
   title: ResNet-50 in fp32

@@ -11,9 +11,6 @@ workloads:
   - {op: reduce, fn: sum, shape: [16384, 4096], axes: [1]}
   - {op: reduce, fn: mean, shape: [16384, 4096], axes: [0], dtype: float16}
 baselines: [pytorch]
-search: {strategy: neighbours, budget: 6, rounds: 1, finalists: 6}
-timing: {budget_s: 0.005}
-select: {k: 6}
 dispatch: {shapes: 0}
 report:
   title: Large normalisations and reductions

@@ -5,9 +5,6 @@ workloads:
   - ../shared/data/boda/ops/conv-ops-1-5-20-nin-alex-gn.txt
   - {op: gemm, m: 4096, n: 4096, k: 4096}
 baselines: [cublas]
-search: {strategy: neighbours, budget: 14, rounds: 1, finalists: 12}
-timing: {budget_s: 0.002}
-select: {k: 8}
 dispatch: {shapes: 8}
 report:
   title: ResNet-50, Boda's convolutions and a large GEMM

@@ -7,9 +7,6 @@ workloads:
   - {op: gemm, m: 4097, n: 4097, k: 4097}
   - {op: gemm, m: 8192, n: 8192, k: 8192}
 baselines: [cublas, clblast, clblast_tuned]
-search: {strategy: neighbours, budget: 24, specialize: true}
-timing: {budget_s: 0.005}
-select: {k: 8}
 dispatch: {shapes: 0}
 report:
   title: Square GEMMs in fp32

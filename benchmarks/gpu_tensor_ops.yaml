@@ -3,8 +3,5 @@
 devices: [gpu]
 workloads: [tensor_ops]
 baselines: [pytorch]
-search: {strategy: neighbours, budget: 12}
-timing: {budget_s: 0.005}
-select: {k: 6}
 report:
   title: MIOpen's tensor operations in fp32

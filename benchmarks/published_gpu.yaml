@@ -5,8 +5,5 @@ workloads:
   - {workload: resnet50, batch: 50}
   - {op: gemm, m: 4096, n: 4096, k: 4096, name: square}
 baselines: [cublas, cudnn, clblast]
-search: {strategy: neighbours, budget: 14, rounds: 1, finalists: 12, specialize: true}
-timing: {budget_s: 0.005}
-select: {k: 8}
 report:
   title: ResNet-50's layers and a large GEMM in fp32

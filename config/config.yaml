@@ -3,7 +3,5 @@ workloads:
   - resnet50
   - bert
 baselines: [openblas]  # which comes with numpy. `auto` takes all that are installed
-search:
-  budget: 6
 report:
   title: ResNet-50 and BERT at batch 1
