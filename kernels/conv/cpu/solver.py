@@ -28,4 +28,5 @@ class ConvCpu(TiledSolver):
         ]
 
     def _blocks(self, params: Params, problem: Conv) -> Blocks:
-        return divide(params, self.device.compute_units, problem.extents, unit=problem.r * problem.s)
+        cores, taps = self.device.compute_units, problem.r * problem.s
+        return divide(params, cores, problem.extents, unit=taps, extra=params["WIDTH"])

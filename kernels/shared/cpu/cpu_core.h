@@ -52,6 +52,20 @@ INLINE int next_block(int left, Blocks blocks) {
 // Where a vector of columns starts in a block. Its steps lie VECTORS apart.
 INLINE int slot(int vector, int depth) { return vector / VECTORS * depth * VECTORS + vector % VECTORS; }
 
+// Packs a block of a matrix. `from` is the block's first element, and `columns` are left in its row.
+APART void pack_rows(global floats *block, global const real *from, int ldb, int depth, int vectors, int columns) {
+  const int whole = min(vectors, columns / WIDTH) / VECTORS * VECTORS;
+  for (int step = 0; step < depth; step++, from += ldb, block += VECTORS) {
+    ROLLED for (int vector = 0; vector < whole; vector += VECTORS)
+      UNROLL for (int j = 0; j < VECTORS; j++) {
+        PREFETCH(from + 4L * ldb + (vector + j) * WIDTH);
+        block[vector * depth + j] = load_vector(from + (vector + j) * WIDTH);
+      }
+    ROLLED for (int vector = whole; vector < vectors; vector++)
+      block[slot(vector, depth)] = load_some(from + vector * WIDTH, columns - vector * WIDTH);
+  }
+}
+
 // `vectors` is a constant. Rows past `rows` repeat the last one.
 INLINE void multiply(floats sum[ROWS][VECTORS], int vectors, const Left *a, int rows, global const floats *panel,
                      int depth) {
@@ -83,7 +97,8 @@ APART void whole_tile(const Left *a, global const floats *panel, int depth, cons
     UNROLL for (int j = 0; j < VECTORS * WIDTH; j += LINE) PREFETCH(to + (long)i * output->span + j + LINE - 1);
   floats sum[ROWS][VECTORS];
   multiply(sum, VECTORS, a, ROWS, panel, depth);
-  const Output out = *output;
+  // PoCL 7 inlines this all the same, and scalars that were read ahead would take the sums' registers.
+  const Output out = *(const volatile Output *)output;
   UNROLL for (int i = 0; i < ROWS; i++, to += out.span) {
     const real bias = out.biased ? out.bias[row + i] : 0;
     floats old[VECTORS] = {0};
@@ -124,7 +139,11 @@ INLINE void finish_strip(const Output *out, int row, int rows, int column, int e
   for (int count; column < end; column += count) {
     const long at = out->at - out->whole + (long)(column / out->span) * out->jump + column % out->span;
     count = min(end - column, out->span - column % out->span);
-    ROLLED for (int i = row; i < row + rows; i++) finish_run(out->extras, out->whole, at + (long)i * out->span, count);
+    // Whole rows are one run, unless that would mix up their channels.
+    bool mixed = HAS_CHANNEL_EXTRAS && (count > 1 || out->extras->channels == 1);
+    const bool joined = count == out->span && !mixed;
+    ROLLED for (int i = row; i < row + (joined ? 1 : rows); i++)
+      finish_run(out->extras, out->whole, at + (long)i * out->span, joined ? rows * count : count);
   }
 }
 

@@ -25,16 +25,16 @@ APART void put_lanes(global void *to, long at, long stride, int count, int type,
 
 // Loads the first `count` lanes, and zeros the rest. `at` and `stride` count elements.
 INLINE floats fetch(global const void *from, long at, long stride, int count, int type) {
+  if (stride == 1 && type == FLOAT32 && count > 0) return load_some((global const float *)from + at, count);
   if (stride != 1 || count < WIDTH) return fetch_lanes(from, at, stride, count, type);
-  if (type == FLOAT32) return load_vector((global const float *)from + at);
   if (type == FLOAT16) return JOIN(vload_half, WIDTH)(0, (global const half *)from + at);
   return as_floats(convert_uints(*(global const unaligned_ushorts *)((global const ushort *)from + at)) << 16);
 }
 
 INLINE void put(global void *to, long at, long stride, int count, int type, floats values) {
   const uints bits = as_uints(values), rounded = isnan(values) ? (uints)0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  if (stride != 1 || count < WIDTH) put_lanes(to, at, stride, count, type, values);
-  else if (type == FLOAT32) store_vector((global float *)to + at, values);
+  if (stride == 1 && type == FLOAT32 && count > 0) store_some((global float *)to + at, values, count);
+  else if (stride != 1 || count < WIDTH) put_lanes(to, at, stride, count, type, values);
   else if (type == FLOAT16) JOIN(JOIN(vstore_half, WIDTH), _rte)(values, 0, (global half *)to + at);
   else *(global unaligned_ushorts *)((global ushort *)to + at) = convert_ushorts(rounded);
 }

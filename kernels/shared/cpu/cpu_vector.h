@@ -39,6 +39,17 @@ typedef floats unaligned __attribute__((aligned(4)));
 #define PREFETCH(address)
 #endif
 
+// `load_some` loads the first `count` lanes, and zeros the rest. AVX-512 masks the others, which then cannot fault.
+#if defined(__clang__) && defined(__AVX512F__) && WIDTH == 16 && !defined(DOUBLE)
+#define FIRST_LANES(count) (ushort)((count) >= WIDTH ? -1 : (1 << (count)) - 1)
+INLINE floats load_some(global const real *from, int count) {
+  return __builtin_ia32_loadups512_mask((const void *)(size_t)from, (floats)0, FIRST_LANES(count));
+}
+
+INLINE void store_some(global real *to, floats value, int count) {
+  __builtin_ia32_storeups512_mask((void *)(size_t)to, value, FIRST_LANES(count));
+}
+#else
 // Copies fewer than WIDTH floats, in pieces of 8, 4, 2 and 1.
 #define COPY_SOME(to, from, count)                                                 \
   do {                                                                             \
@@ -48,7 +59,6 @@ typedef floats unaligned __attribute__((aligned(4)));
     if (count & 1) (to)[count - 1] = (from)[count - 1];                            \
   } while (0)
 
-// Loads the first `count` lanes, and zeros the rest.
 INLINE floats load_some(global const real *from, int count) {
   if (count >= WIDTH) return load_vector(from);
   floats value = 0;
@@ -60,6 +70,26 @@ INLINE void store_some(global real *to, floats value, int count) {
   if (count >= WIDTH) store_vector(to, value);
   else COPY_SOME(to, (real *)&value, count);
 }
+#endif
+
+// The even or odd lanes of two vectors within each four, and their even or odd fours. Each is one instruction, as
+// long as it names single lanes: for `.even`, LLVM shuffles halves of vectors at twice the cost.
+#define PAIRS(x, y, i, j) x.s##i, x.s##j, y.s##i, y.s##j
+#define FOUR(x, i, j, k, l) x.s##i, x.s##j, x.s##k, x.s##l
+#if WIDTH == 16
+#define EVEN_LANES(x, y) PAIRS(x, y, 0, 2), PAIRS(x, y, 4, 6), PAIRS(x, y, 8, a), PAIRS(x, y, c, e)
+#define ODD_LANES(x, y) PAIRS(x, y, 1, 3), PAIRS(x, y, 5, 7), PAIRS(x, y, 9, b), PAIRS(x, y, d, f)
+#define EVEN_FOURS(x) FOUR(x, 0, 1, 2, 3), FOUR(x, 8, 9, a, b)
+#define ODD_FOURS(x) FOUR(x, 4, 5, 6, 7), FOUR(x, c, d, e, f)
+#elif WIDTH == 8
+#define EVEN_LANES(x, y) PAIRS(x, y, 0, 2), PAIRS(x, y, 4, 6)
+#define ODD_LANES(x, y) PAIRS(x, y, 1, 3), PAIRS(x, y, 5, 7)
+#define EVEN_FOURS(x) FOUR(x, 0, 1, 2, 3)
+#define ODD_FOURS(x) FOUR(x, 4, 5, 6, 7)
+#else
+#define EVEN_LANES(x, y) x.even, y.even
+#define ODD_LANES(x, y) x.odd, y.odd
+#endif
 
 // Transposes a square: each pass moves one bit of the lane's number into the vector's.
 INLINE void transpose(floats square[WIDTH]) {
@@ -67,8 +97,11 @@ INLINE void transpose(floats square[WIDTH]) {
     floats old[WIDTH];
     UNROLL for (int i = 0; i < WIDTH; i++) old[i] = square[i];
     UNROLL for (int i = 0; i < WIDTH / 2; i++) {
-      square[i] = (floats)(old[2 * i].even, old[2 * i + 1].even);
-      square[i + WIDTH / 2] = (floats)(old[2 * i].odd, old[2 * i + 1].odd);
+      const floats x = old[2 * i], y = old[2 * i + 1];
+      if (pass < 4) square[i] = (floats)(EVEN_LANES(x, y)), square[i + WIDTH / 2] = (floats)(ODD_LANES(x, y));
+#if WIDTH > 4
+      else square[i] = (floats)(EVEN_FOURS(x), EVEN_FOURS(y)), square[i + WIDTH / 2] = (floats)(ODD_FOURS(x), ODD_FOURS(y));
+#endif
     }
   }
 }

@@ -3,20 +3,6 @@
 #include "cpu_core.h"
 #include "placement.h"
 
-// `from` is the block's first element, and `columns` are left in its row.
-APART void pack_block(global floats *block, global const real *from, int ldb, int depth, int vectors, int columns) {
-  const int whole = min(vectors, columns / WIDTH) / VECTORS * VECTORS;
-  for (int step = 0; step < depth; step++, from += ldb, block += VECTORS) {
-    ROLLED for (int vector = 0; vector < whole; vector += VECTORS)
-      UNROLL for (int j = 0; j < VECTORS; j++) {
-        PREFETCH(from + 4L * ldb + (vector + j) * WIDTH);
-        block[vector * depth + j] = load_vector(from + (vector + j) * WIDTH);
-      }
-    ROLLED for (int vector = whole; vector < vectors; vector++)
-      block[slot(vector, depth)] = load_some(from + vector * WIDTH, columns - vector * WIDTH);
-  }
-}
-
 APART void pack_transposed(global floats *block, global const real *from, int ldb, int depth, int vectors,
                             int columns) {
   for (int vector = 0; vector < vectors; vector++, from += (long)WIDTH * ldb) {
@@ -62,7 +48,7 @@ kernel GROUP_OF(1) void gemm_cpu(global const real *a, global const real *b, glo
     for (long step = 0; step < k; step += blocks.depth) {
       const int depth = min((long)blocks.depth, k - step);
       if (trans_b) pack_transposed(block, b + row_at(b_at, batch, column) + step, b_at.pitch, depth, vectors, n - column);
-      else pack_block(block, b + row_at(b_at, batch, step) + column, b_at.pitch, depth, vectors, n - column);
+      else pack_rows(block, b + row_at(b_at, batch, step) + column, b_at.pitch, depth, vectors, n - column);
       const Output out = {c + row_at(c_at, batch, 0), c, n, c_at.pitch, 0, alpha, step ? 1 : beta, false, false,
                           HAS_EPILOGUE && step + depth == k ? &extras : 0, c};
       for (int row = own.first_row, rows; row < own.end_row; row += rows) {
