@@ -19,6 +19,7 @@ FORMS = [
     {"dtype": dtype, "layout": layout} for dtype in ("float16", "bfloat16") for layout in ("nchw", "nhwc")
 ]
 SLOW_TO_BUILD = slow("cpu", "cpu_depthwise", "tiled", "3x3", "direct", "winograd", "depthwise")
+SLOW_TO_BUILD += slow("cpu_winograd", "cpu_depthwise_planes")
 SLOW_TO_BUILD += slow("weights_tiled", "weights_winograd", "weights_depthwise")
 DRAWN = 20
 

@@ -6,10 +6,11 @@ import itertools
 import numpy as np
 import pytest
 from direct import assert_matches_float64
+from marks import slow
 from random_problems import pick, random_problems
 from under_oclgrind import under_oclgrind
 
-from kernelpipe.ops import OPS
+from kernelpipe.ops import OPS, Conv
 from kernelpipe.solver import Variant
 from kernelpipe.solver.catalog import builtin_solvers, find_solver, load_solver
 
@@ -45,6 +46,20 @@ def test_random_variant_planned_for_another_cpu_matches_float64(name, width, cor
     assert assert_matches_float64(queue, Variant(solver, params), problems, rng) >= 8
 
 
+@pytest.mark.parametrize("name", ["conv_cpu", "conv_cpu_winograd", "conv_cpu_depthwise_planes"])
+def test_epilogue_meets_its_channel_in_every_block_and_last_pixel(name, device, queue):
+    sizes = [(1, 1, 1), (3, 1, 1), (1, 7, 7), (2, 5, 5), (3, 45, 39), (1, 21, 301)]
+    fused = {"bias": True, "residual": True, "epilogue": "silu(sum) * scale + gate"}
+    problems = [
+        Conv(
+            n=n, c=35, h=h, w=w, k=70, groups=groups, **Conv.expand({"r": r, "s": r, "pad": r // 2}), **fused
+        )
+        for (n, h, w), (r, groups) in itertools.product(sizes, [(1, 1), (3, 1), (3, 35)])
+    ]
+    variant = first_guess(solver_on(name, device, compute_units=2))
+    assert assert_matches_float64(queue, variant, problems, np.random.default_rng(2)) >= len(sizes)
+
+
 @pytest.mark.parametrize("name", SOLVERS)
 @pytest.mark.parametrize("width", [4, 8, 16])
 def test_first_guess_has_the_width_of_the_device(name, width, device):
@@ -53,10 +68,12 @@ def test_first_guess_has_the_width_of_the_device(name, width, device):
 
 def check_small_shapes(device, queue, name):
     rng, solver = np.random.default_rng(1), solver_on(name, device, compute_units=4)
-    small = [p for p in random_problems(solver.op, rng, 200) if p.flops < 40_000]
-    assert assert_matches_float64(queue, Variant(solver, solver.guesses[0]), small[:16], rng) >= 8
+    variant = Variant(solver, solver.guesses[0])
+    most = 40_000 * solver.saving(variant.params)
+    small = [p for p in random_problems(solver.op, rng, 1000) if p.flops < most and variant.applies(p)]
+    assert assert_matches_float64(queue, variant, small[:16], rng) >= 8
 
 
-@pytest.mark.parametrize("name", SOLVERS)
+@pytest.mark.parametrize("name", [slow(name)[0] if "winograd" in name else name for name in SOLVERS])
 def test_oclgrind_finds_no_bad_access_or_race(name):
     assert under_oclgrind(check_small_shapes, name, races=True) == ""
