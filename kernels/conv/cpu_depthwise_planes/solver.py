@@ -10,7 +10,7 @@ from .epilogues import epilogue_arguments
 from .sizes import ceil_div, round_up
 from .widening import widening
 
-WIDEST_TILE = 128
+TILE_PIXELS, WIDEST_TILE = 1024, 128
 LARGEST_WINDOW = 1 << 16  # in vectors. Large strides and dilations would load much that no tap reads
 
 
@@ -20,8 +20,9 @@ class ConvCpuDepthwisePlanes(Solver):
     op = "conv"
     features = ("epilogue", "residual")
     kinds = ("cpu",)
-    space = {"WIDTH": [4, 8, 16], "COLUMNS": [7, 8], "PIXELS": [1024, 4096]}
-    guesses = [{"WIDTH": width, "COLUMNS": 8, "PIXELS": 1024} for width in (16, 8, 4)]
+    # With more PARTS than one for each core, a core that wakes late takes less.
+    space = {"WIDTH": [4, 8, 16], "COLUMNS": [7, 8], "PARTS": [1, 4]}
+    guesses = [{"WIDTH": width, "COLUMNS": 7, "PARTS": parts} for width in (16, 8, 4) for parts in (4, 1)]
 
     def allows(self, params: Params, device: Device) -> bool:
         return suits_width(params["WIDTH"], device)
@@ -46,13 +47,14 @@ class ConvCpuDepthwisePlanes(Solver):
         """Return the work-items, and the vectors of scratch for each."""
         rows, columns, in_rows, in_columns = _tile(params, p)
         tiles = ceil_div(p.n * p.k, params["WIDTH"]) * ceil_div(p.out_h, rows) * ceil_div(p.out_w, columns)
-        return min(self.device.compute_units, tiles), p.r * p.s + 1 + rows * columns + in_rows * in_columns
+        items = min(params["PARTS"] * self.device.compute_units, tiles)
+        return items, p.r * p.s + 1 + rows * columns + in_rows * in_columns
 
 
 def _tile(params: Params, p: Conv) -> tuple[int, int, int, int]:
-    """Return the kernel's `Tile`, which steps over about PIXELS inputs."""
+    """Return the kernel's `Tile`, which steps over about TILE_PIXELS inputs."""
     columns = round_up(ceil_div(p.out_w, ceil_div(p.out_w, WIDEST_TILE)), params["COLUMNS"])
-    most_rows = ceil_div(params["PIXELS"], columns * p.stride_w * p.stride_h)
+    most_rows = ceil_div(TILE_PIXELS, columns * p.stride_w * p.stride_h)
     rows = ceil_div(p.out_h, ceil_div(p.out_h, most_rows))
     in_rows = (rows - 1) * p.stride_h + (p.r - 1) * p.dilation_h + 1
     return rows, columns, in_rows, (columns - 1) * p.stride_w + (p.s - 1) * p.dilation_w + 1

@@ -32,6 +32,10 @@ MOVES(ulong)
 #define VECTOR(t, held, bits, dtype) decode_##dtype(read_##bits(in##t + ALONG_ROW(t))),
 #define WRITER(t, held, bits, dtype) write_##bits
 
+// On PoCL 7, LLVM would split the vectors in two.
+#if defined(__clang__) && defined(__x86_64__)
+__attribute__((min_vector_width(32 * LANES)))
+#endif
 kernel GROUP_OF(1) void elementwise_chunk(WALK_ARGUMENTS, int size, int chunk) {
   const WalkAxis row = p.axes[0];
   int index = get_global_id(0) * chunk;
