@@ -226,3 +226,14 @@ def test_report_of_a_whole_benchmark_is_small_enough_to_commit(tmp_path):
 def test_folder_without_results_is_refused(tmp_path):
     with pytest.raises(InputError, match="no results folder"):
         write_report(tmp_path, "A title")
+
+
+@pytest.mark.parametrize("missing", [None, 0.0], ids=["null", "as 0.1.0 wrote it"])
+def test_set_that_leaves_problems_out_shows_its_coverage_in_place_of_a_score(tmp_path, missing):
+    write_results(tmp_path, {"a-1": [1e-3, 1e-3, None], "b-1": [None, None, 1e-3]}, selected=["a-1", "b-1"])
+    first, second = read_table(tmp_path / "card" / "selection.parquet")
+    write_table(tmp_path / "card" / "selection.parquet", [first | {"score": missing}, second])
+    sizes = [{"op": "gemm", "k": 1, "score": missing, "uncovered": 1, "variants": ["a-1"]}]
+    write_table(tmp_path / "card" / "scores.parquet", sizes)
+    summary, markdown = report(tmp_path)
+    assert markdown.count("covers 2 of 3") == 2 and "score 90.0%" in summary
