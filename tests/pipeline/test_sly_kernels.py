@@ -27,7 +27,7 @@ SLY = {
 
 
 def run(folder, solvers, **config):
-    project = Project.create(folder, solvers=solvers, **config)
+    project = Project.create(folder, solvers=solvers, select={"k": 4}, **config)
     for name in solvers:
         shutil.copytree(SOLVERS / name, folder / name)
     project.output = project.run()

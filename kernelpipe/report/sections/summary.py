@@ -125,7 +125,8 @@ def _op_lines(device: DeviceResults, op: str) -> list[str]:
             f"{text.times(found.geomean)} geometric mean; lost {found.losses:,} of {found.problems:,}"
         )
     if chosen := device.selected(op):
-        names = text.one_line(", ".join(row["variant"] for row in chosen))
+        names = text.one_line(", ".join(row["variant"] for row in chosen[:MOST_NAMED]))
+        names += f" and {len(chosen) - MOST_NAMED:,} more" * (len(chosen) > MOST_NAMED)
         score = _set_score(device, op)
         words = f" ({'score ' * (score.value is not None)}{score.text})" if score else ""
         lines.append(f"    selected {names}{words}")
