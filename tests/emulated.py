@@ -79,12 +79,10 @@ def execute(library, variant, problem, inputs):
     memory = {name: np.concatenate([guard, a.reshape(-1).view(np.uint8), guard]) for name, a in host.items()}
     starts = {name: array.ctypes.data + GUARD for name, array in memory.items()}
     bounds = np.array([*(at for n in host for at in (starts[n], starts[n] + host[n].nbytes)), 0], np.uint64)
-    maps = []
 
     def value(kind, given):
         if kind == "computed":
-            maps.append(np.array(globals()[given[1]](starts[given[0]], *given[2]), np.int64))
-            return np.array(maps[-1].ctypes.data, np.uint64)
+            return np.array(globals()[given[1]](starts[given[0]], *given[2]), np.int64)
         if kind == "buffer":
             return np.array(starts[given], np.uint64)
         return np.array(given, "int32" if kind == "ints" else kind)

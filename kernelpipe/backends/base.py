@@ -97,8 +97,8 @@ class Backend(Protocol):
         self, buffer: Buffer, pattern: np.ndarray | np.generic, nbytes: int, offset: int = 0
     ) -> None: ...
 
-    def tensor_map(self, buffer: Buffer, kind: str, *description: Any, start: int = 0) -> Buffer:
-        """Return a descriptor for NVIDIA's copy engine, from byte `start` on, or raise RuntimeError."""
+    def tensor_map(self, buffer: Buffer, kind: str, *description: Any, start: int = 0) -> np.ndarray:
+        """Return an argument for NVIDIA's copy engine, from byte `start` on, or raise RuntimeError."""
 
     # Launching
 

@@ -3,6 +3,7 @@
 1. A program's binary is PTX, which the driver also loads after its target is changed to `sm_90a`.
 2. An OpenCL buffer keeps one address on the card, and a tensor map that CUDA's driver makes for it works.
 3. The driver also makes a map whose pixels overlap.
+4. The copy engine reads a map among a kernel's arguments, as it does under CUDA. There it needs no fence.
 
 Maps describe 16-bit elements with the 128-byte swizzle. Sizes and strides count elements, innermost first.
 """
@@ -28,12 +29,12 @@ def retarget(binary: bytes) -> bytes:
     ptx, count = re.subn(rb"\.target sm_90\b", b".target sm_90a", binary)
     if not count:
         raise RuntimeError("the driver's binary is not PTX for sm_90")
-    ptx = re.sub(rb"\.version 8\.[012]\b", b".version 8.3", ptx)  # the first with the maps' fence
+    ptx = re.sub(rb"\.version 8\.[012]\b", b".version 8.3", ptx)  # the first that has them all
     return ptx.replace(b"//90a ", b"")
 
 
 def map_of_boxes(queue: Any, buffer: Any, sizes: Sizes, strides: Sizes, box: Sizes, offset: int = 0) -> Any:
-    """Return a buffer with the map of a tensor that is moved in boxes. It starts at `offset`."""
+    """Return the `TensorMap` argument of a tensor that is moved in boxes. It starts at `offset`."""
     return backend_of(queue).tensor_map(
         buffer, "Tiled", sizes, strides, box, (1,) * len(sizes), start=2 * offset
     )

@@ -1,12 +1,16 @@
 // Loads a 64×64 box through a tensor map, and multiplies its first 16 columns by those of its first 8 rows.
 // A load that never lands gives wrong sums, and no trap.
-kernel __attribute__((reqd_work_group_size(128, 1, 1))) void probe(global const half *box, global const void *map,
+typedef struct { ulong16 words; ulong address; } TensorMap;
+
+kernel __attribute__((reqd_work_group_size(128, 1, 1))) void probe(global const half *box, TensorMap passed,
                                                                    global float4 *sums) {
+  if (passed.address != (ulong)box) return;
+  ulong map;
+  asm("{.reg .u64 at; mov.u64 at, probe_param_1; cvta.param.u64 %0, at;}" : "=l"(map));
   local ulong memory[(1024 + 8192 + 8) / 8];
   const uint at = ((uint)(size_t)memory + 1023) / 1024 * 1024, landed = at + 8192;
   if (get_local_id(0) == 0)
     asm volatile("mbarrier.init.shared::cta.b64 [%1], 1;\nfence.proxy.async;\n"
-                 "//90a fence.proxy.tensormap::generic.acquire.sys [%2], 128;\n"
                  "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%1], 8192;\n"
                  "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%2, {%3, %3}], [%1];"
                  ::"r"(at), "r"(landed), "l"(map), "r"(0) : "memory");

@@ -41,7 +41,7 @@ typedef struct __attribute__((aligned(16))) { float x, y, z, w; } float4;
 typedef struct { uint arrived, round; } Meeting;
 
 static const char *fault;
-static uint item, items, group, groups, groups_begun, events;
+static uint item, items, group, groups, events;
 static Meeting all, warps[MOST_ITEMS / 32];
 static jmp_buf scheduler, paused[MOST_ITEMS];  // swapcontext would make a system call each time
 static uchar stacks[MOST_ITEMS][STACK_BYTES], ended[MOST_ITEMS], shared[256 << 10];
@@ -84,7 +84,7 @@ static void start_item(void) {
 const char *launch(void (*kernel)(void **), void **args, ulong *buffers, uint group_count, uint item_count) {
   running = kernel, arguments = args, bounds = buffers, groups = group_count, items = item_count, fault = 0;
   for (group = 0; group < groups && !fault; group++) {
-    memset(shared, 0xff, sizeof shared), memset(warps, 0, sizeof warps), all.arrived = 0, groups_begun++;
+    memset(shared, 0xff, sizeof shared), memset(warps, 0, sizeof warps), all.arrived = 0;
     for (item = 0; item < items; item++) {
       ucontext_t start;
       getcontext(&start), start.uc_stack = (stack_t){stacks[item], 0, STACK_BYTES}, start.uc_link = 0;

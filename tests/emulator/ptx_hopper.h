@@ -22,22 +22,10 @@ static void publish(void) {}
 static float finite_bfloat16(float value) { return fabsf(value) > 0x1.fep127f ? copysignf(0x1.fep127f, value) : value; }
 static uint pack_finite(float low, float high) { return pack(finite_bfloat16(low), finite_bfloat16(high)); }
 
-// The maps that this work-group has acquired. One that another work-item acquired is good after a barrier.
-static struct { const Map *m; uint item, round; } acquired[8];
-static uint acquisitions, acquired_in;
-
-static void acquire_map(const Map *m) {
-  if (acquired_in != groups_begun) acquired_in = groups_begun, acquisitions = 0;
-  if (REQUIRE(acquisitions < 8)) acquired[acquisitions++] = (__typeof__(*acquired)){m, item, all.round};
-}
-
-static int is_acquired(const Map *m) {
-  for (int i = 0; i < acquisitions && acquired_in == groups_begun; i++)
-    if (acquired[i].m == m && (acquired[i].item == item || acquired[i].round != all.round)) return 1;
-  return 0;
-}
-
-static void require_map_of(const Map *m, const void *buffer) { REQUIRE(m->address == (long)buffer); }
+typedef Map TensorMap;
+#define LOCATE_MAP(to, map, kernel_name, position) to = &map
+static void warm_map(const Map *m) {}
+static void require_unmoved(ulong address, const void *buffer) { REQUIRE(address == (ulong)buffer); }
 static void pin(float *sum) {}
 static void pin_pair(uint *pair) {}
 static void begin_multiplies(void) {}
@@ -62,7 +50,6 @@ static ushort *element(const Map *m, const long *at) {
 
 static int move_box(uint start, const Map *m, int x, int y, int z, int w, int inward) {
   int count = 0;
-  REQUIRE(is_acquired(m));
   for (; count < 64 * m->box[1] * m->box[2] && REQUIRE(start % 1024 == 0 && m->box[0] == 64); count++) {
     ushort *far = element(m, (long[]){x + count % 64, y + count / 64 % m->box[1], z + count / 64 / m->box[1], w});
     if (inward) *swizzled(start + 2 * count) = far ? *far : 0;
@@ -78,7 +65,6 @@ static void load_box_4d(uint to, const Map *m, int x, int y, int z, int w, uint 
 static void load_box(uint to, const Map *m, int x, int y, int z, uint full) { load_box_4d(to, m, x, y, z, 0, full); }
 
 static void load_windows(uint to, const Map *m, int channel, int x, int y, int image, ushort right, ushort down, uint full) {
-  REQUIRE(is_acquired(m));
   REQUIRE(x >= m->first[0] && x < m->sizes[1] + m->last[0] && y >= m->first[1] && y < m->sizes[2] + m->last[1]);
   for (int pixel = 0; pixel < m->box[1]; pixel++) {
     for (int i = 0; i < 64; i++) {

@@ -1,6 +1,5 @@
 """The back end on CUDA, against a mock of the driver, on arrays like CuPy's."""
 
-import ctypes
 import gc
 import math
 from types import SimpleNamespace
@@ -192,7 +191,7 @@ def test_own_memory_is_freed_unless_a_captured_graph_may_use_it(on_mock, card):
     del kept, dropped
     described = "Tiled", (64, 64), (64,), (64, 64), (1, 1)
     made = backend_of(backend.queue).tensor_map(Memory(1 << 40), *described, start=32)
-    assert list((ctypes.c_uint64 * 17).from_address(made.address))[::16] == [(1 << 40) + 32, 1 << 40]
+    assert list(made[::16]) == [(1 << 40) + 32, 1 << 40]
     assert backend.tensor_map(Memory(1 << 40), *described, start=32) is made
     del card.captures[stream]
     backend.allocate(4)

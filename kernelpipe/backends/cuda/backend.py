@@ -40,7 +40,7 @@ class Cuda:
         self._caller: Any = None
         self._unused: list[tuple[int, int]] = []
         self._captured: set[OwnMemory] = set()  # what callers' graphs may use, and so is never freed
-        self._maps = functools.lru_cache(KEPT_MAPS)(self._new_map)
+        self._maps = functools.lru_cache(KEPT_MAPS)(self._card.tensor_map)
 
     @property
     def queue(self) -> "Cuda":
@@ -128,12 +128,8 @@ class Cuda:
             "cuMemsetD8Async", c_uint64(buffer.address + offset), int(pattern), c_size_t(nbytes), self._stream
         )
 
-    def tensor_map(self, buffer: Memory, kind: str, *description: Any, start: int = 0) -> OwnMemory:
+    def tensor_map(self, buffer: Memory, kind: str, *description: Any, start: int = 0) -> np.ndarray:
         return self._maps(buffer.address, start, kind, *description)
-
-    def _new_map(self, address: int, start: int, *description: Any) -> OwnMemory:
-        encoded = self._card.tensor_map(address + start, *description)
-        return self.upload(np.append(encoded.view(np.uint64), np.uint64(address)))
 
     def _refuse_capture(self) -> None:
         if self.is_capturing():

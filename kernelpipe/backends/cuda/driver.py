@@ -51,14 +51,15 @@ class Card:
         call("cuCtxPopCurrent_v2", None)
 
     def tensor_map(
-        self, address: int, kind: str, sizes: Sequence[int], strides: Sequence[int], *shape: Any
+        self, address: int, start: int, kind: str, sizes: Sequence[int], strides: Sequence[int], *shape: Any
     ) -> np.ndarray:
-        """Return the 128 bytes of a `Tiled` or `Im2col` map of 16-bit elements, which strides count."""
-        room = np.zeros(192, np.uint8)
-        encoded = room[-room.ctypes.data % 64 :][:128]
+        """Return a `Tiled` or `Im2col` map of 16-bit elements, which strides count, as a `TensorMap`."""
+        room = np.zeros(320, np.uint8)
+        encoded = room[-room.ctypes.data % 64 :][:256].view(np.uint64)
+        encoded[16] = address
         wide = [(ctypes.c_uint64 * len(each))(*each) for each in (sizes, [2 * s for s in strides])]
         narrow = [each if isinstance(each, int) else (ctypes.c_int * len(each))(*each) for each in shape]
-        tensor = ctypes.c_void_p(encoded.ctypes.data), _UINT16, len(sizes), ctypes.c_void_p(address)
+        tensor = ctypes.c_void_p(encoded.ctypes.data), _UINT16, len(sizes), ctypes.c_void_p(address + start)
         with self:
             call(f"cuTensorMapEncode{kind}", *tensor, *wide, *narrow, *_FORM)
         return encoded

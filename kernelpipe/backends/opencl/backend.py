@@ -107,7 +107,7 @@ class OpenCL(Backend):
         cl.enqueue_fill_buffer(self.queue, buffer, pattern, offset, nbytes)
         self.wait_for()
 
-    def tensor_map(self, buffer: Buffer, kind: str, *description: Any, start: int = 0) -> Buffer:
+    def tensor_map(self, buffer: Buffer, kind: str, *description: Any, start: int = 0) -> np.ndarray:
         return tensor_maps(self._context, self.queue.device).of(buffer, start, kind, *description)
 
     def kernel_names(self, program: Program) -> list[str]:

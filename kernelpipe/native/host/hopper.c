@@ -40,7 +40,7 @@ struct Hopper {
   Buffer cell;
   int ready, tried;
   char defect[400];
-  struct { uint64_t address; Map map; cl_mem made; } kept[KEPT_MAPS];
+  struct { Map map; TensorMap made; } kept[KEPT_MAPS];
 };
 
 static kp_status cuda(int code, const char *call) {
@@ -103,8 +103,6 @@ static kp_status set_up(kp_library *library) {
 
 void kp_close_hopper(Hopper *h) {
   if (!h) return;
-  for (size_t at = 0; at < KEPT_MAPS; at++)
-    if (h->kept[at].made) clReleaseMemObject(h->kept[at].made);
   kp_drop(&h->cell);
   kp_release_kernels(h->address);
   if (h->program) clReleaseProgram(h->program);
@@ -149,8 +147,7 @@ static kp_status encode(Hopper *h, uint64_t address, const Map *map, uint64_t *e
   return cuda(code, "cuTensorMapEncode");
 }
 
-/* Replaces `*made`, which is NULL or a reference of the caller's, with a buffer that holds the map. */
-kp_status kp_tensor_map(kp_library *library, const Buffer *buffer, const Map *map, cl_mem *made) {
+kp_status kp_tensor_map(kp_library *library, const Buffer *buffer, const Map *map, TensorMap *made) {
   KP_TRY(set_up(library));
   Hopper *h = library->hopper;
   uint64_t address, hash;
@@ -158,16 +155,11 @@ kp_status kp_tensor_map(kp_library *library, const Buffer *buffer, const Map *ma
   hash = address + (uint64_t)map->offset;
   for (int at = 0; at <= map->count; at++) hash = (hash ^ hash >> 29 ^ (uint64_t)map->numbers[at]) * UINT64_C(0x9e3779b97f4a7c15);
   const size_t at = (size_t)(hash >> 32) % KEPT_MAPS;
-  if (!h->kept[at].made || h->kept[at].address != address || memcmp(&h->kept[at].map, map, sizeof *map)) {
-    uint64_t encoded[17] __attribute__((aligned(64))) = {0};
-    Buffer holder;
-    KP_TRY(encode(h, address, map, encoded));
-    KP_TRY(kp_create(library, sizeof encoded, encoded, &holder));
-    if (h->kept[at].made) clReleaseMemObject(h->kept[at].made);
-    h->kept[at].address = address, h->kept[at].map = *map, h->kept[at].made = holder.handle;
+  if (h->kept[at].made.words[16] != address || memcmp(&h->kept[at].map, map, sizeof *map)) {
+    TensorMap encoded __attribute__((aligned(64))) = {{0}};
+    KP_TRY(encode(h, address, map, encoded.words));
+    h->kept[at].map = *map, h->kept[at].made = encoded;
   }
-  KP_CL(clRetainMemObject, h->kept[at].made);
-  if (*made) clReleaseMemObject(*made);
   *made = h->kept[at].made;
   return KP_OK;
 }
@@ -186,7 +178,7 @@ size_t kp_retargeted(const Blob *ptx, char *to) {
   for (const char *from = ptx->bytes; from < ptx->bytes + ptx->size;) {
     if (starts_with_word(from, ".target sm_90")) next += sprintf(next, ".target sm_90a"), from += 13, targets++;
     else if (starts_with_word(from, ".version 8.0") || starts_with_word(from, ".version 8.1") || starts_with_word(from, ".version 8.2"))
-      next += sprintf(next, ".version 8.3"), from += 12; /* the first with the maps' fence */
+      next += sprintf(next, ".version 8.3"), from += 12; /* the first that has them all */
     else if (!strncmp(from, "//90a ", 6)) from += 6;
     else *next++ = *from++;
   }
@@ -225,7 +217,7 @@ typedef struct {
   cl_program program;
   Kernel *kernel;
   Buffer box, sums;
-  cl_mem map;
+  TensorMap map;
 } Probe;
 
 static int element(int row, int column) { return (row * row * 3 + column * (row + 5) + column / 3) % 7 - 3; }
@@ -246,9 +238,10 @@ static kp_status multiply(kp_library *library, Probe *t) {
   KP_TRY(kp_create(library, sizeof sums, sums, &t->sums));
   KP_TRY(kp_tensor_map(library, &t->box, &WINDOWS, &t->map));
   KP_TRY(kp_tensor_map(library, &t->box, &BOXES, &t->map));
-  const cl_mem arguments[] = {t->box.handle, t->map, t->sums.handle};
   const cl_command_queue queue = library->hopper->queue;
-  for (cl_uint at = 0; at < 3; at++) KP_CL(clSetKernelArg, t->kernel->handle, at, sizeof(cl_mem), arguments + at);
+  KP_CL(clSetKernelArg, t->kernel->handle, 0, sizeof(cl_mem), &t->box.handle);
+  KP_CL(clSetKernelArg, t->kernel->handle, 1, sizeof t->map, &t->map);
+  KP_CL(clSetKernelArg, t->kernel->handle, 2, sizeof(cl_mem), &t->sums.handle);
   KP_CL(clEnqueueNDRangeKernel, queue, t->kernel->handle, 1, NULL, &(size_t){128}, &(size_t){128}, 0, NULL, NULL);
   KP_CL(clEnqueueReadBuffer, queue, t->sums.handle, CL_TRUE, 0, sizeof sums, sums, 0, NULL, NULL);
   for (int at = 0; at < 512; at++) {
@@ -271,7 +264,6 @@ static kp_status try_apart(cl_device_id device) {
   KP_TRY(status);
   Probe probe = {.program = NULL};
   status = multiply(apart, &probe);
-  if (probe.map) clReleaseMemObject(probe.map);
   kp_drop(&probe.box), kp_drop(&probe.sums);
   kp_release_kernels(probe.kernel);
   if (probe.program) clReleaseProgram(probe.program);

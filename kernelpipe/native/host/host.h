@@ -37,12 +37,13 @@ typedef struct {
   int64_t windows, rank, count, offset;
   int64_t numbers[5 * 5]; /* the Computed's arguments, one after another */
 } Map;
+typedef struct { uint64_t words[32]; } TensorMap; /* the argument that ptx_hopper.h declares */
 typedef struct Hopper Hopper;
 
 kp_status kp_try_hopper(kp_library *library);
 size_t kp_retargeted(const Blob *ptx, char *to);
 kp_status kp_retarget(kp_library *library, cl_program *program, const char *options);
-kp_status kp_tensor_map(kp_library *library, const Buffer *buffer, const Map *map, cl_mem *made);
+kp_status kp_tensor_map(kp_library *library, const Buffer *buffer, const Map *map, TensorMap *made);
 void kp_close_hopper(Hopper *hopper);
 
 /* ---- programs.c ---- */
@@ -84,7 +85,6 @@ typedef struct {
   size_t size, slot;
   const void *data; /* the bytes, or the Map */
   uint64_t serial;  /* of the buffer that it is set to */
-  cl_mem map;
 } Argument;
 
 typedef struct {

@@ -101,8 +101,11 @@ static kp_status set_arguments(kp_library *library, const Plan *plan, Step *step
     if (argument->kind < BUFFER) {
       if (afresh) KP_CL(clSetKernelArg, kernel, at, argument->size, argument->data);
     } else if (afresh || argument->serial != buffer->serial) {
-      if (argument->kind == MAP) KP_TRY(kp_tensor_map(library, buffer, argument->data, &argument->map));
-      KP_CL(clSetKernelArg, kernel, at, sizeof(cl_mem), argument->kind == MAP ? &argument->map : &buffer->handle);
+      TensorMap map;
+      if (argument->kind == MAP) {
+        KP_TRY(kp_tensor_map(library, buffer, argument->data, &map));
+        KP_CL(clSetKernelArg, kernel, at, sizeof map, &map);
+      } else KP_CL(clSetKernelArg, kernel, at, sizeof(cl_mem), &buffer->handle);
       argument->serial = buffer->serial;
     }
   }

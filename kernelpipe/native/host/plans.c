@@ -112,9 +112,6 @@ void kp_read_plan(Planner *p, Plan *plan, size_t tensors, Value scratch, Value l
 }
 
 void kp_release_plan(Plan *plan) {
-  for (size_t step = 0; step < plan->step_count; step++)
-    for (size_t at = 0; at < plan->steps[step].count; at++)
-      if (plan->steps[step].arguments[at].map) clReleaseMemObject(plan->steps[step].arguments[at].map);
   kp_release_kernels(plan->kernels);
   kp_release(&plan->arena);
   memset(plan, 0, sizeof *plan);

@@ -192,11 +192,7 @@ INLINE void attend(const Work *w, Cursor cursor, Mask mask, float scale) {
 
 INLINE void set_up(const Work *w) {
   const uint item = get_local_id(0);
-  // A warp each, so that the fences overlap.
-  if (item == 0) acquire_map(w->maps.q);
-  if (item == 32) acquire_map(w->maps.o);
-  if (item == 64) acquire_map(w->maps.k);
-  if (item == 96) acquire_map(w->maps.v);
+  if (item == 32) warm_map(w->maps.q), warm_map(w->maps.k), warm_map(w->maps.v), warm_map(w->maps.o);
   if (item < 2 * STAGES) init_barrier(full(w, item % 2, item / 2), 1), init_barrier(empty(w, item % 2, item / 2), WARPS);
   if (item < WARPS) init_barrier(queries_landed(w, item), 1);
   if (item < WARPGROUPS) init_barrier(turn_of(w, item), 4);
@@ -213,18 +209,21 @@ INLINE void begin(ATTENTION_ARGUMENTS, Maps maps, uint tiles, uint run, int mask
 #pragma unroll 1
     for (int slot = 0; slot < STAGES; slot++) feed(&w, &cursor, FEEDER(KEYS) - w.warp, slot);
   }
-  // While the first loads are on their way.
-  if (w.warp == 0) require_map_of(maps.q, q), require_map_of(maps.o, o);
-  if (w.warp == 1) require_map_of(maps.k, k), require_map_of(maps.v, v);
   const Mask terms = {mask, masking};
   attend(&w, cursor, terms, scale);
 }
 
-#define ATTENTION(name, masking)                                                                                 \
-  kernel GROUP_OF(32 * WARPS) void name(ATTENTION_ARGUMENTS, global const void *q_map, global const void *k_map, \
-                                        global const void *v_map, global const void *o_map, int tiles, int run) { \
-    SHARED_MEMORY(memory, 1024 + BUFFER_BYTES + 8 * BARRIERS);                                                   \
-    const Maps maps = {q_map, k_map, v_map, o_map};                                                              \
-    begin(q, k, v, mask, o, p, scale, maps, tiles, run, masking, memory);                                        \
+#define ATTENTION(name, masking)                                                                         \
+  kernel GROUP_OF(32 * WARPS) void name(TensorMap q_map, TensorMap k_map, TensorMap v_map, TensorMap o_map, \
+                                        ATTENTION_ARGUMENTS, int tiles, int run) {                       \
+    SHARED_MEMORY(memory, 1024 + BUFFER_BYTES + 8 * BARRIERS);                                           \
+    require_unmoved(q_map.address, q), require_unmoved(k_map.address, k);                                \
+    require_unmoved(v_map.address, v), require_unmoved(o_map.address, o);                                \
+    Maps maps;                                                                                           \
+    LOCATE_MAP(maps.q, q_map, name, 0);                                                                  \
+    LOCATE_MAP(maps.k, k_map, name, 1);                                                                  \
+    LOCATE_MAP(maps.v, v_map, name, 2);                                                                  \
+    LOCATE_MAP(maps.o, o_map, name, 3);                                                                  \
+    begin(q, k, v, mask, o, p, scale, maps, tiles, run, masking, memory);                                \
   }
 EACH_MASKING(ATTENTION)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from kernelpipe import Computed, Launch
+from kernelpipe.backends.hopper import map_of_boxes, retarget, unavailable
 from kernelpipe.device import Device
 from kernelpipe.ops import Attention
 from kernelpipe.ops.views import View
@@ -10,7 +11,6 @@ from kernelpipe.solver import Params
 
 from .attending import query_tiles
 from .fragments import TYPES, FragmentsSolver, kernel_for
-from .hopper import map_of_boxes, retarget, unavailable
 from .sizes import ceil_div, flat_launch
 from .tensor_cores import REGISTER_FILE, SHARED_BYTES, points
 from .wgmma import RESERVED_BYTES
@@ -65,7 +65,7 @@ class AttentionWgmma(FragmentsSolver):
         rows = {"q": 16, "k": params["TILE_N"], "v": params["TILE_N"], "o": 16}
         maps = [_map(name, p.views[name], count) for name, count in rows.items()]
         groups = min(room, ceil_div(tiles, run))
-        return [flat_launch(kernel_for(p), groups * items, items, (*p.arguments, *maps, tiles, run))]
+        return [flat_launch(kernel_for(p), groups * items, items, (*maps, *p.arguments, tiles, run))]
 
 
 def _registers(params: Params) -> int:

@@ -7,7 +7,7 @@ from kernelpipe import Launch
 from .epilogues import epilogue_arguments
 from .sizes import ceil_div, flat_launch, round_up
 
-JOIN_ITEMS = 128  # as in product_output.h
+JOIN_ITEMS, JOINED_AT_ONCE = 128, 8  # as in product_output.h
 Target = tuple[str, str, tuple[Any, ...]]  # the output, the bias, and the epilogue's arguments
 
 # What the choice of splits assumes, in clock cycles of one compute unit.
@@ -78,5 +78,6 @@ def finishing(
 
 
 def joins(p: Any, division: Division, args: tuple[Any, ...]) -> list[Launch]:
-    items = division.split_tiles * division.piece // (4 if p.layout.vectors else 1)
-    return [flat_launch("join", items, JOIN_ITEMS, args)] if items else []
+    ways = min(8, 1 << ((division.splits - 1) // JOINED_AT_ONCE).bit_length())
+    items = ways * division.split_tiles * division.piece // (4 if p.layout.vectors else 1)
+    return [flat_launch("join", items, JOIN_ITEMS, (ways, *args))] if items else []

@@ -1,5 +1,16 @@
-"""What a solver on wgmma needs of the driver. The package has it, so that a library needs no Python."""
+"""For solvers written against 0.1.0, whose kernels take a tensor map in a buffer."""
 
-from kernelpipe.backends.hopper import map_of_boxes, map_of_windows, retarget, unavailable
+from typing import Any
+
+from kernelpipe.backends import backend_of, hopper
+from kernelpipe.backends.hopper import retarget, unavailable
 
 __all__ = ["map_of_boxes", "map_of_windows", "retarget", "unavailable"]
+
+
+def map_of_boxes(queue: Any, buffer: Any, *description: Any) -> Any:
+    return backend_of(queue).upload(hopper.map_of_boxes(queue, buffer, *description))
+
+
+def map_of_windows(queue: Any, buffer: Any, *description: Any) -> Any:
+    return backend_of(queue).upload(hopper.map_of_windows(queue, buffer, *description))

@@ -3,10 +3,10 @@
 from typing import Any
 
 from kernelpipe import Launch, Solver
+from kernelpipe.backends import hopper
 from kernelpipe.device import Device
 from kernelpipe.solver import Params
 
-from . import hopper
 from .division import Division, Pace, Target, divide, finishing, joins, target_of
 from .gathering import Gathered, Gathering, extent, gathering_of, has_room
 from .sizes import ceil_div, flat_launch, round_up

@@ -108,28 +108,34 @@ INLINE global float *partial_at(Output o, Product p, Tile t, uint row, uint colu
   return o.partial + ((t.piece * piece_rows(p) + row - t.row) * piece_columns(p) + column - t.column);
 }
 
-INLINE void join_columns(Output o, Product p, int count) {
-  const uint across = piece_columns(p) / count, line = (uint)get_global_id(0) / across, tile = line / piece_rows(p);
-  if (tile >= split_tiles(p)) return;
-  const Tile t = locate(p, p.whole + tile);
-  const uint row = t.row + line % piece_rows(p), column = t.column + (uint)get_global_id(0) % across * count;
-  if (row >= p.rows || column >= p.columns) return;
-  global const float *from = partial_at(o, p, t, row, column);
+// So many `ways` of a warp's lanes share the splits of `count` columns.
+INLINE void join_columns(Output o, Product p, uint ways, int count) {
+  const uint lanes = 32 / ways, lane = get_local_id(0) % 32, item = (uint)get_global_id(0) / 32 * lanes + (lane & (lanes - 1));
+  const uint across = piece_columns(p) / count, line = item / across, tile = line / piece_rows(p);
+  const Tile t = locate(p, p.whole + min(tile, split_tiles(p) - 1));
+  const uint row = t.row + line % piece_rows(p), column = t.column + item % across * count;
   const uint apart = split_tiles(p) * piece_rows(p) * piece_columns(p);
+  const int inside = tile < split_tiles(p) && row < p.rows && column < p.columns;
+  global const float *from = partial_at(o, p, t, row, column);
   float values[4] = {0};
-#pragma unroll 8
-  for (int split = 0; split < p.splits; split++) {
-    float part[4];
-    if (count == 1) part[0] = from[split * apart];
-    else read_floats(part, from + split * apart);
-    UNROLL for (int i = 0; i < count; i++) values[i] += part[i];
+  for (uint first = lane / lanes; inside && first < p.splits; first += 8 * ways) {
+    float parts[8][4] = {0};
+    UNROLL for (int i = 0; i < 8; i++) {
+      const uint split = first + i * ways;
+      if (split < p.splits && count == 1) parts[i][0] = from[split * apart];
+      if (split < p.splits && count > 1) read_floats(parts[i], from + split * apart);
+    }
+    UNROLL for (int i = 0; i < 8 * count; i++) values[i % count] += parts[i / count][i % count];
   }
-  finish(o, p, t.batch, row, column, values, count, count);
+  for (uint bits = lanes; bits < 32; bits *= 2) {
+    UNROLL for (int i = 0; i < count; i++) values[i] += from_partner(values[i], bits);
+  }
+  if (inside && lane < lanes) finish(o, p, t.batch, row, column, values, count, count);
 }
 
 // Adds a sum's splits in a fixed order, so the result is the same from run to run.
-kernel GROUP_OF(JOIN_ITEMS) void join(Product p, OUTPUT_PARAMETERS) {
+kernel GROUP_OF(JOIN_ITEMS) void join(int ways, Product p, OUTPUT_PARAMETERS) {
   const Output o = OUTPUT;
-  if (layout.vectors) join_columns(o, p, 4);
-  else join_columns(o, p, 1);
+  if (layout.vectors) join_columns(o, p, ways, 4);
+  else join_columns(o, p, ways, 1);
 }

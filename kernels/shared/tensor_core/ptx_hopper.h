@@ -1,6 +1,5 @@
 // Hopper's PTX: barriers in shared memory, the copy engine (TMA), and the warpgroup's multiply (wgmma).
-// The driver refuses wgmma from source, so its lines and the maps' fence start as comments, which
-// `hopper.retarget` opens.
+// The driver refuses wgmma from source, so its lines start as comments, which `hopper.retarget` opens.
 #include "ptx.h"
 
 #define MOST_POLLS (1 << 22)  // of up to a microsecond each
@@ -46,15 +45,26 @@ INLINE void await_phase(uint at, uint parity) {
 // Lets the copy engine see this work-item's writes to shared memory.
 INLINE void publish(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// The copy engine caches maps by their address, where the host may since have written another. So a
-// work-group acquires each map once, before a barrier that precedes its first use.
-INLINE void acquire_map(global const void *map) {
-  asm volatile("//90a fence.proxy.tensormap::generic.acquire.sys [%0], 128;\nprefetch.tensormap [%0];" ::"l"(map) : "memory");
+// A kernel's argument: a map, and the address of its buffer. The copy engine reads it where it lies.
+typedef struct { ulong16 words; ulong address; } TensorMap;
+#define LOCATE_MAP(to, map, kernel_name, position) \
+  asm("{.reg .u64 at; mov.u64 at, " #kernel_name "_param_" #position "; cvta.param.u64 %0, at;}" : "=l"(to))
+
+INLINE void warm_map(global const void *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
+
+// Stops the kernel with an error if a buffer has moved since its map was made.
+INLINE void require_unmoved(ulong address, global const void *buffer) {
+  if (address != (ulong)buffer) asm volatile("trap;");
 }
 
-// Stops the kernel with an error if the buffer has moved. hopper.py puts its address after the map.
+// For a map in a buffer, as hopper.py makes it. That needs a fence, which adds 2 µs to a launch.
+INLINE void prefetch_map(global const void *map) {
+  asm volatile("//90a fence.proxy.tensormap::generic.acquire.sys [%0], 128;" ::"l"(map) : "memory");
+  warm_map(map);
+}
+
 INLINE void require_map_of(global const void *map, global const void *buffer) {
-  if (((global const ulong *)map)[16] != (ulong)buffer) asm volatile("trap;");
+  require_unmoved(((global const ulong *)map)[16], buffer);
 }
 
 INLINE void load_bytes(uint to, global const void *from, uint bytes, uint full) {

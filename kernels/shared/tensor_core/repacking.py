@@ -7,7 +7,7 @@ from kernelpipe.ops.matrices import Matrices
 from .sizes import ceil_div
 
 CHUNK_BYTES = 16
-REPACK_ITEMS, TURNS = 256, 4  # as in the header
+REPACK_ITEMS, TURNS, UNFOLDED = 256, 4, 8  # as in the headers
 
 
 class Repack(NamedTuple):
@@ -89,11 +89,12 @@ class Unfold(NamedTuple):
 
     @property
     def items(self) -> int:
-        return self.size
+        abreast = 1 if self.channels_last else 32
+        return ceil_div(self.pixels, abreast * UNFOLDED) * abreast * self.chunks
 
     @property
     def argument(self) -> tuple[int, ...]:
-        return (*self[:4], *self.window)
+        return (self.items, *self[:4], *self.window)
 
 
 def repack(matrices: int, lines: int, length: int, transposed: bool, chunk: int) -> Repack | None:

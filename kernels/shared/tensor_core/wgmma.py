@@ -3,10 +3,10 @@
 from typing import Any
 
 from kernelpipe import Computed, Launch
+from kernelpipe.backends import hopper
 from kernelpipe.device import Device
 from kernelpipe.solver import Params
 
-from . import hopper
 from .division import Pace
 from .products import ACROSS, ALONG, FILTERS, PATCHES, WINDOWS, Operand, Product, Window, product_of
 from .sizes import ceil_div, round_up
@@ -15,6 +15,7 @@ from .tensor_cores import REGISTER_FILE, RESERVED_BYTES, SHARED_BYTES, STAGING_B
 NAMES = ("TILE_M", "TILE_N", "DEPTH", "STAGES", "SLOTS", "BAND", "SPLITS")
 TYPES = ("FLOAT16", "BFLOAT16")
 STEPS, LINE_BYTES = 64, 128  # of a layer
+NO_MAP = (0,) * 64
 FMAS_PER_CYCLE = 4096
 LEAST_LAYER_CYCLES, LEAST_STAGE_CYCLES = 128, 260
 
@@ -81,7 +82,7 @@ class WgmmaSolver(TensorCoreSolver):
         maps = (
             _map(problem, p.left, params["TILE_M"], p.rows),
             _map(problem, p.right, params["TILE_N"], p.columns),
-            _boxes(problem.output, sizes, strides, (64, 16, 1), out.offset) if boxed else problem.output,
+            _boxes(problem.output, sizes, strides, (64, 16, 1), out.offset) if boxed else NO_MAP,
         )
         resident = min(
             (SHARED_BYTES[90] + RESERVED_BYTES) // (_memory(params) + RESERVED_BYTES),
@@ -89,7 +90,7 @@ class WgmmaSolver(TensorCoreSolver):
         )
         groups = min(tasks, self.device.compute_units * max(1, resident))
         return Launch(
-            p.kernel, (groups * items,), (items,), (*args, *maps, (self.pace(params, p).stage_bytes, boxed))
+            p.kernel, (groups * items,), (items,), (*maps, *args, (self.pace(params, p).stage_bytes, boxed))
         )
 
 

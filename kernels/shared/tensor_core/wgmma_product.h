@@ -20,7 +20,7 @@
 // `stage_bytes` is less than a whole stage where an operand has fewer lines than a tile.
 // With `boxed`, the output needs no alpha or beta, and the copy engine can write its whole tiles.
 typedef struct { int stage_bytes, boxed; } Traffic;
-typedef struct { global const void *left, *right, *output, *left_buffer, *right_buffer; } Maps;
+typedef struct { global const void *left, *right, *output; } Maps;
 
 // Where a layer is in its sum: the first step, or in a convolution the first channel, and the filter's tap.
 typedef struct { int step, tap, down, right; } Depth;
@@ -189,27 +189,26 @@ INLINE void multiply(uint memory, int left_kind, Operand left, int right_kind, O
                      Traffic traffic, Product p, Window v, Output o) {
   const Ring ring = {shared_by_warp((memory + 1023) / 1024 * 1024), 0, 0};
   const uint item = get_local_id(0), warp = shared_by_warp(item / 32);
-  // A warp each, so that the fences overlap.
-  if (item == 32 * WARPS) acquire_map(maps.left);
-  if (item == 64) acquire_map(maps.right);
-  if (item == 32 && traffic.boxed) acquire_map(maps.output);
+  if (item == 32 * WARPS) warm_map(maps.left), warm_map(maps.right);
+  if (item == 32 && traffic.boxed) warm_map(maps.output);
   if (item == 0) open_ring(ring, WARPS);
   barrier(CLK_LOCAL_MEM_FENCE);
-  // Three warps check one map each, while they would wait for the first stage.
-  if (warp == 0) require_map_of(maps.left, maps.left_buffer);
-  if (warp == 1) require_map_of(maps.right, maps.right_buffer);
-  if (warp == 2 && traffic.boxed) require_map_of(maps.output, o.to);
   if (warp < WARPS) consume(ring, left_kind, right_kind, warp, maps.output, p, o, traffic.boxed);
   else if (item == 32 * WARPS) feed(ring, left_kind, left, right_kind, right, maps, p, v, traffic.stage_bytes);
 }
 
-#define PRODUCT(name, left_kind, right_kind)                                                                   \
-  kernel GROUP_OF(32 * WARPS + 32) void name(                                                                  \
-      global const void *left, Operand left_operand, global const void *right, Operand right_operand,          \
-      Window v, Product p, OUTPUT_PARAMETERS, global const void *left_map, global const void *right_map,       \
-      global const void *output_map, Traffic traffic) {                                                        \
-    SHARED_MEMORY(memory, 1024 + BUFFER_BYTES + 16 * STAGES);                                                  \
-    const Output o = OUTPUT;                                                                                   \
-    const Maps maps = {left_map, right_map, output_map, left, right};                                          \
-    multiply(memory, left_kind, left_operand, right_kind, right_operand, maps, traffic, p, v, o);              \
+#define PRODUCT(name, left_kind, right_kind)                                                             \
+  kernel GROUP_OF(32 * WARPS + 32) void name(                                                            \
+      TensorMap left_map, TensorMap right_map, TensorMap output_map, global const void *left,            \
+      Operand left_operand, global const void *right, Operand right_operand, Window v, Product p,        \
+      OUTPUT_PARAMETERS, Traffic traffic) {                                                              \
+    SHARED_MEMORY(memory, 1024 + BUFFER_BYTES + 16 * STAGES);                                            \
+    require_unmoved(left_map.address, left), require_unmoved(right_map.address, right);                  \
+    if (traffic.boxed) require_unmoved(output_map.address, to);                                          \
+    const Output o = OUTPUT;                                                                             \
+    Maps maps;                                                                                           \
+    LOCATE_MAP(maps.left, left_map, name, 0);                                                            \
+    LOCATE_MAP(maps.right, right_map, name, 1);                                                          \
+    LOCATE_MAP(maps.output, output_map, name, 2);                                                        \
+    multiply(memory, left_kind, left_operand, right_kind, right_operand, maps, traffic, p, v, o);        \
   }
