@@ -28,6 +28,7 @@ from pyopencl.array import empty, to_device
 
 import kernelpipe
 from kernelpipe.baselines._cuda import start_torch
+from kernelpipe.measure.lock import timing_lock
 
 WARM_UP, ROUNDS = 3, 5
 SETTLE_S = 0.2  # onnxruntime's threads spin for a while after a call
@@ -201,7 +202,8 @@ def main() -> None:
         calls, (*outputs, expected) = beside(lib, network := lib.network(subject.path), subject)
         errors = [np.abs(each - expected).max() / np.abs(expected).max() for each in outputs]
         wrong += [name] * (not errors[0] <= max(TOLERANCES[dtype], 2 * errors[1]))
-        ours, theirs = milliseconds(calls, given.calls)
+        with timing_lock(lib.device):
+            ours, theirs = milliseconds(calls, given.calls)
         ratios.append(theirs / ours)
         if given.layers:
             print(network.explain())

@@ -128,7 +128,7 @@ def stepping_aside(solvers: Collection[Solver], device: Device, timeout: float) 
 
     if asked:
         with compile_lock():
-            _in_workers(ask, {}, list(asked), device, list(asked.values()), timeout, len(asked))
+            _in_workers(ask, {}, list(asked), device, list(asked.values()), timeout, threads=1)
     return reasons
 
 

@@ -15,7 +15,7 @@ from kernelpipe.pipeline.settings_types import CodegenSettings, RunSettings, Set
 from kernelpipe.results.store import Store
 from kernelpipe.results.tables import Row, VariantRow, read_table
 from kernelpipe.solver import Solver, Variant, reads
-from kernelpipe.solver.catalog import find_solver, load_solver, solver_name
+from kernelpipe.solver.catalog import find_solver, is_builtin, load_solver, solver_name
 from kernelpipe.tuning.leaders import representatives
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Job:
     def load_ops(self) -> None:
         """Register the workload's ops that its solvers define."""
         if any(row["op"] not in OPS for row in self.ops):
-            for folder in self._folders():
+            for folder in self.users_folders:
                 load_solver(folder)
 
     @cached_property
@@ -83,14 +83,26 @@ class Job:
             kinds.setdefault((problem.op, *problem.form_values), []).append(problem)
         return list(kinds.values())
 
-    @cached_property
-    def solvers(self) -> dict[str, Solver]:
-        """The configured solvers by name, planning for this job's device."""
-        return {solver_name(folder): load_solver(folder, self.device) for folder in self._folders()}
+    def solver(self, name: str) -> Solver:
+        """Return a configured solver, planning for this job's device."""
+        if name not in self._solvers:
+            self._solvers[name] = load_solver(self._folders[name], self.device)
+        return self._solvers[name]
 
-    def _folders(self) -> list[Path]:
+    @cached_property
+    def _solvers(self) -> dict[str, Solver]:
+        return {solver_name(folder): load_solver(folder, self.device) for folder in self.users_folders}
+
+    @cached_property
+    def _folders(self) -> dict[str, Path]:
         entries = self.settings(CodegenSettings).solvers
-        return [Path(entry.folder or find_solver(entry.name)).absolute() for entry in entries]
+        folders = [Path(entry.folder or find_solver(entry.name)).absolute() for entry in entries]
+        return {solver_name(folder): folder for folder in folders}
+
+    @property
+    def users_folders(self) -> list[Path]:
+        """The solvers that may define ops and functions of their own, which a worker must know."""
+        return [folder for folder in self._folders.values() if not is_builtin(folder)]
 
     def table(self, name: str, columns: list[str] | None = None) -> list[Row]:
         return read_table(self.folder / f"{name}.parquet", columns)
@@ -136,14 +148,13 @@ class Job:
     def bench(self, baselines: Sequence[str] = ()) -> "Bench":
         from kernelpipe.measure.bench import Bench
 
-        folders = [solver.folder for solver in self.solvers.values()]
         timing = self.settings(RunSettings).timing.on(self.device)
-        return Bench(self.device, self.store, timing, folders, list(set(baselines)))
+        return Bench(self.device, self.store, timing, self.users_folders, list(set(baselines)))
 
     def variant(self, row: Mapping[str, Any]) -> Variant:
         """Return the variant of a row of `variants` that is no baseline."""
         only = self.problems[row["only"]] if row["only"] else None
-        return Variant(self.solvers[row["solver"]], json.loads(row["params"]), tuple(row["options"]), only)
+        return Variant(self.solver(row["solver"]), json.loads(row["params"]), tuple(row["options"]), only)
 
     def log(self, message: str) -> None:
         print(message, file=self.log_file, flush=True)

@@ -24,7 +24,7 @@ MOST_VARIANTS = 100_000  # of one solver
 
 
 def proposals(job: Job, entry: ChosenSolver, standings: Standings) -> list[Variant]:
-    solver, search = job.solvers[entry.name], job.settings(CodegenSettings).search
+    solver, search = job.solver(entry.name), job.settings(CodegenSettings).search
     kinds = [kind for kind in job.kinds if kind[0].op == solver.op]
     if not kinds or not (entry.named or job.device.kind in solver.kinds):
         return []
@@ -57,7 +57,7 @@ class _Search:
         self, job: Job, entry: ChosenSolver, standings: Standings, problems: Sequence[Problem]
     ) -> None:
         self._job, self._entry, self._standings, self._problems = job, entry, standings, problems
-        self._solver, self._settings = job.solvers[entry.name], job.settings(CodegenSettings).search
+        self._solver, self._settings = job.solver(entry.name), job.settings(CodegenSettings).search
         self._space = {name: list(entry.space.get(name, all_)) for name, all_ in self._solver.space.items()}
         rows = [row for row in standings.rows.values() if row["solver"] == self._solver.name]
         points = {row["variant"]: json.loads(row["params"]) for row in rows}

@@ -48,7 +48,7 @@ class Replayer:
             raise InputError(f"{job.store_path} has lost the binary of {variant.id}. Delete {job.folder}.")
         if not (self._worker and self._worker.usable):
             self.__exit__()
-            folders = [solver.folder for solver in job.solvers.values()]
+            folders = job.users_folders
             self._worker = start_worker(job.device, partial(_with_solvers, folders))
         arguments = entry[1], variant.options, variant.plan(problem), problem, inputs
         with timing_lock(job.device):

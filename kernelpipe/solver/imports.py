@@ -6,7 +6,7 @@ import importlib.util
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from kernelpipe.files import KERNELS, PACKAGE
@@ -24,7 +24,7 @@ def imported_by(file: Path, package: Sequence[Path] = ()) -> list[Path]:
 
     `package` holds the folders that together are a solver's package.
     """
-    found, waiting = {file: None}, [file]
+    found, waiting, listed = {file: None}, [file], functools.cache(_names_in)
     while waiting:
         importer = waiting.pop()
         for level, names in _imports_in(importer.read_bytes()):
@@ -32,9 +32,9 @@ def imported_by(file: Path, package: Sequence[Path] = ()) -> list[Path]:
                 continue
             if level:
                 folder = importer.parents[level - 1]
-                modules = _walk(package if folder in package else [folder], names)
+                modules = _walk(package if folder in package else [folder], names, listed)
             else:
-                modules = _absolute(names)
+                modules = _absolute(names, listed)
             for module in modules:
                 if module not in found:
                     found[module] = None
@@ -66,7 +66,7 @@ def _imports_in(source: bytes) -> list[tuple[int, list[str]]]:
     return found
 
 
-def _absolute(names: list[str]) -> Iterator[Path]:
+def _absolute(names: list[str], listed: Callable[[Path], set[str]]) -> Iterator[Path]:
     try:
         spec = None if names[0] in _TRUSTED else importlib.util.find_spec(names[0])
     except (ImportError, ValueError):
@@ -74,12 +74,23 @@ def _absolute(names: list[str]) -> Iterator[Path]:
     if spec and spec.origin and Path(spec.origin).is_file():
         yield Path(spec.origin)
     if spec:
-        yield from _walk([Path(each) for each in spec.submodule_search_locations or ()], names[1:])
+        yield from _walk([Path(each) for each in spec.submodule_search_locations or ()], names[1:], listed)
 
 
-def _walk(folders: Sequence[Path], names: list[str]) -> Iterator[Path]:
+def _walk(folders: Sequence[Path], names: list[str], listed: Callable[[Path], set[str]]) -> Iterator[Path]:
     for name in names:
-        files = (file for f in folders for file in (f / name / "__init__.py", f / f"{name}.py"))
-        if file := next((file for file in files if file.is_file()), None):
-            yield file
-        folders = [folder / name for folder in folders]
+        for folder in folders:
+            if name in listed(folder) and "__init__.py" in listed(folder / name):
+                yield folder / name / "__init__.py"
+                break
+            if f"{name}.py" in listed(folder):
+                yield folder / f"{name}.py"
+                break
+        folders = [folder / name for folder in folders if name in listed(folder)]
+
+
+def _names_in(folder: Path) -> set[str]:
+    try:
+        return {each.name for each in folder.iterdir()}
+    except OSError:
+        return set()
