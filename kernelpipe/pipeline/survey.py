@@ -15,6 +15,7 @@ from kernelpipe.pipeline.settings_types import QualifySettings
 
 # Generated shapes stay under these FLOPs and bytes: a few milliseconds on a GPU, or on a CPU.
 SURVEY_LIMITS = {"gpu": (2e11, 2**30), "cpu": (5e8, 2**26), "other": (5e8, 2**26)}
+MOST_HOST_BYTES = 2**27  # where numpy makes the reference. It is still more than a card's cache
 SHARE_OF_BUDGET = 0.2  # the fit averages over the shapes, so each time may be rough
 
 
@@ -34,7 +35,7 @@ def survey(job: Job, bench: Bench, candidates: list[Candidate]) -> list[tuple[Pr
 
 def _generate(job: Job, op: str) -> list[Problem]:
     """Return shapes around the workload's. Each has its own seed, so adding a problem keeps most of them."""
-    most_flops, most_bytes = SURVEY_LIMITS[job.device.kind]
+    most_flops, on_device = SURVEY_LIMITS[job.device.kind]
     seeds = {zlib.crc32(p.id.encode()): p for p in job.problems.values() if p.op == op}
     found: dict[Problem, None] = {}
     for turn in range(4 * job.settings(QualifySettings).shapes):
@@ -42,6 +43,8 @@ def _generate(job: Job, op: str) -> list[Problem]:
             if len(found) == job.settings(QualifySettings).shapes:
                 return list(found)
             rng = np.random.default_rng([job.settings(QualifySettings).seed, seed, turn])
+            by_kernel = problem.without_epilogue is problem and problem.reference_launch()
+            most_bytes = on_device if by_kernel else min(on_device, MOST_HOST_BYTES)
             # A problem past the limits takes further steps, each only if it shrinks.
             shape = problem.nearby(rng)
             for _ in range(32):
