@@ -36,6 +36,11 @@ class Device:
         """What a binary or a time depends on. Identical cards share it."""
         return self.name, self.platform, self.driver
 
+    @property
+    def usable_width(self) -> int:
+        """The floats in a vector that its driver compiles for. PoCL 3.0 aborts on `exp` of a wider one."""
+        return min(self.vector_width, 8) if self.narrow else self.vector_width
+
     def refusal(self, dtypes: Iterable[str]) -> str | None:
         """Return why it cannot compute in these types, if it cannot."""
         lacking = not self.fp64 and "float64" in dtypes

@@ -127,7 +127,7 @@ def _best(working: Iterator[Device]) -> list[Device]:
     for first in working:
         if not first.narrow:
             return [first]
-        wide = (each for each in working if not each.narrow and each.vector_width >= AVX512_FLOATS)
+        wide = (each for each in working if each.usable_width >= AVX512_FLOATS)
         return [next((each for each in wide if each.compute_units >= first.compute_units), first)]
     return []
 

@@ -23,7 +23,7 @@ class Ceilings(NamedTuple):
 def measure_ceilings(backend: Backend) -> Ceilings:
     device, timer = backend.device, timer_for(backend.queue)
     on_cpu = device.kind == "cpu"
-    width = device.vector_width if on_cpu else 1
+    width = device.usable_width if on_cpu else 1
     source_file = Path(__file__).with_suffix(".cl")
     kernels = OwnKernels(backend, source_file, WIDTH=width, CHAINS=CHAINS, GROUP=LARGEST_GROUP)
     group = min(usual_group(backend), kernels.group)

@@ -63,7 +63,10 @@ def test_epilogue_meets_its_channel_in_every_block_and_last_pixel(name, device, 
 @pytest.mark.parametrize("name", SOLVERS)
 @pytest.mark.parametrize("width", [4, 8, 16])
 def test_first_guess_has_the_width_of_the_device(name, width, device):
-    assert first_guess(solver_on(name, device, vector_width=width)).params["WIDTH"] == width
+    for narrow, usable in (False, width), (True, min(width, 8)):
+        assert (
+            first_guess(solver_on(name, device, vector_width=width, narrow=narrow)).params["WIDTH"] == usable
+        )
 
 
 def check_small_shapes(device, queue, name):

@@ -25,6 +25,8 @@ ON_INTEGERS = [name for name, row in FUNCTIONS.items() if getattr(row, "integers
 
 
 def variant_of(name, device, **changes):
+    if name == "cpu" and device.narrow:
+        pytest.skip("needs a driver that compiles for the CPU's whole width")
     return Variant(load_solver(find_solver(f"elementwise_{name}"), device), POINTS[name] | changes)
 
 

@@ -75,9 +75,8 @@ def describe(handle: Any, number: int = 0, suffix: str = "") -> Device:
 
 
 def device_of(queue: Any) -> Device:
-    """Describe a queue's device, with what was recorded of its clock if `open_queue` made the queue."""
-    host_timed = isinstance(queue, _Queue) and queue.host_timed
-    return dataclasses.replace(describe(queue.device), host_timed=host_timed)
+    """Describe a queue's device, with what examining it showed if `open_queue` made the queue."""
+    return dataclasses.replace(describe(queue.device), **queue.examined if isinstance(queue, _Queue) else {})
 
 
 def cuda_ordinal(handle: Any) -> int:
@@ -91,7 +90,7 @@ def open_queue(device: Device, profiling: bool = False) -> Any:
     for candidate, handle in present:
         if (candidate.identity, candidate.number) == (device.identity, device.number):
             properties = cl.command_queue_properties.PROFILING_ENABLE if profiling else 0
-            return _Queue(handle, properties, device.host_timed)
+            return _Queue(handle, properties, {"host_timed": device.host_timed, "narrow": device.narrow})
     here = "; ".join(f"{other.name} (driver {other.driver})" for other, _ in present) or "no device"
     raise InputError(
         f"These results are for {device.name} (driver {device.driver}), but this host has: {here}. "
@@ -102,7 +101,7 @@ def open_queue(device: Device, profiling: bool = False) -> Any:
 class _Queue(cl.CommandQueue):
     """A queue in a context of its own. On Intel's CPU runtime, a plain one lets its context die."""
 
-    def __init__(self, handle: Any, properties: int, host_timed: bool) -> None:
+    def __init__(self, handle: Any, properties: int, examined: dict[str, Any]) -> None:
         context = cl.Context([handle])
         super().__init__(context, properties=properties)
-        self._kept, self.host_timed = context, host_timed
+        self._kept, self.examined = context, examined

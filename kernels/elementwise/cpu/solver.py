@@ -1,6 +1,7 @@
 """elementwise for CPUs: long runs of elements, in vectors."""
 
 from kernelpipe import Elementwise, Launch
+from kernelpipe.device import Device
 from kernelpipe.solver import Params
 
 from .sizes import ceil_div, flat_launch, round_up
@@ -12,6 +13,10 @@ CHUNKS_A_CORE = 8
 
 class ElementwiseCpu(ElementwiseSolver):
     kinds = ("cpu",)
+
+    def allows(self, params: Params, device: Device) -> bool:
+        # A narrow PoCL 3.0 crashes, or errs, in its own functions of 16 lanes.
+        return not device.narrow
 
     def launches(self, params: Params, problem: Elementwise) -> list[Launch]:
         chunk = round_up(ceil_div(problem.size, CHUNKS_A_CORE * self.device.compute_units), SHORTEST_CHUNK)

@@ -34,7 +34,7 @@ FETCH_COST = 1
 
 def suits_width(width: int, device: Device) -> bool:
     """A device with no vectors of its own, such as a simulator, takes any width."""
-    return device.vector_width < 4 or device.vector_width // 2 <= width <= device.vector_width
+    return device.usable_width < 4 or device.usable_width // 2 <= width <= device.usable_width
 
 
 class TiledSolver(Solver):
@@ -45,7 +45,7 @@ class TiledSolver(Solver):
 
     def allows(self, params: Params, device: Device) -> bool:
         # AVX2 has 16 vector registers, and AVX-512 and NEON have 32. Fewer than 8 sums leave the FMAs idle.
-        registers = 16 if device.vector_width == 8 else 32
+        registers = 16 if device.usable_width == 8 else 32
         sums = params["ROWS"] * params["VECTORS"]
         return (
             suits_width(params["WIDTH"] * self.size // 4, device)

@@ -12,6 +12,10 @@
 #define TO(type) V(convert_##type)
 #define TO_SATURATED(type) JOINED(TO(type), _sat)
 #define AS(type) V(as_##type)
+#if defined(__clang__) && defined(__x86_64__) && !defined(__AVX512F__)
+// PoCL 3.0 aborts in its own conversion from longs, under this name, if the CPU has AVX-512 and its target does not.
+#define _cl_convert_float8(x) __builtin_convertvector(x, float8)
+#endif
 
 // A signed overflow would be undefined.
 #define WRAPPING(type, a, sign, b) V(as_##type)(AS(ulong)(a) sign AS(ulong)(b))
