@@ -39,17 +39,6 @@ typedef floats unaligned __attribute__((aligned(4)));
 #define PREFETCH(address)
 #endif
 
-// `load_some` loads the first `count` lanes, and zeros the rest. AVX-512 masks the others, which then cannot fault.
-#if defined(__clang__) && defined(__AVX512F__) && WIDTH == 16 && !defined(DOUBLE)
-#define FIRST_LANES(count) (ushort)((count) >= WIDTH ? -1 : (1 << (count)) - 1)
-INLINE floats load_some(global const real *from, int count) {
-  return __builtin_ia32_loadups512_mask((const void *)(size_t)from, (floats)0, FIRST_LANES(count));
-}
-
-INLINE void store_some(global real *to, floats value, int count) {
-  __builtin_ia32_storeups512_mask((void *)(size_t)to, value, FIRST_LANES(count));
-}
-#else
 // Copies fewer than WIDTH floats, in pieces of 8, 4, 2 and 1.
 #define COPY_SOME(to, from, count)                                                 \
   do {                                                                             \
@@ -59,18 +48,28 @@ INLINE void store_some(global real *to, floats value, int count) {
     if (count & 1) (to)[count - 1] = (from)[count - 1];                            \
   } while (0)
 
+// AVX-512 can mask the other lanes, which then cannot fault. Whole vectors are quicker without.
+#if defined(__clang__) && defined(__AVX512F__) && WIDTH == 16 && !defined(DOUBLE)
+#define LOAD_SOME(value, from, count) \
+  value = __builtin_ia32_loadups512_mask((const void *)(size_t)from, value, (1 << count) - 1)
+#define STORE_SOME(to, value, count) __builtin_ia32_storeups512_mask((void *)(size_t)to, value, (1 << count) - 1)
+#else
+#define LOAD_SOME(value, from, count) COPY_SOME((real *)&value, from, count)
+#define STORE_SOME(to, value, count) COPY_SOME(to, (real *)&value, count)
+#endif
+
+// Loads the first `count` lanes, and zeros the rest.
 INLINE floats load_some(global const real *from, int count) {
   if (count >= WIDTH) return load_vector(from);
   floats value = 0;
-  COPY_SOME((real *)&value, from, count);
+  LOAD_SOME(value, from, count);
   return value;
 }
 
 INLINE void store_some(global real *to, floats value, int count) {
   if (count >= WIDTH) store_vector(to, value);
-  else COPY_SOME(to, (real *)&value, count);
+  else STORE_SOME(to, value, count);
 }
-#endif
 
 // The even or odd lanes of two vectors within each four, and their even or odd fours. Each is one instruction, as
 // long as it names single lanes: for `.even`, LLVM shuffles halves of vectors at twice the cost.
