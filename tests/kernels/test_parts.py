@@ -128,6 +128,16 @@ def test_each_pair_of_unusual_values_gives_float32s_product(runner):
     assert not np.isfinite(got[~meant]).any()
 
 
+def test_one_part_serves_only_a_problem_that_asks_for_tf32(device):
+    solver, problem = (
+        load_solver(find_solver("gemm_parts"), emulated.hopper(device, 132)),
+        Gemm(m=9, n=9, k=9),
+    )
+    three, one = (Variant(solver, solver.guesses[0] | {"PARTS": parts}) for parts in (3, 1))
+    assert three.applies(problem) and not one.applies(problem)
+    assert three.applies(problem.replace(tf32=True)) and one.applies(problem.replace(tf32=True))
+
+
 def test_a_long_sum_of_positive_terms_errs_less_than_one_in_float32(runner):
     """The tensor cores truncate, so a sum that stayed in them would drift towards zero."""
     rng, (_, run) = np.random.default_rng(0), runner("gemm_parts", 0)

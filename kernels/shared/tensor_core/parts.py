@@ -103,7 +103,7 @@ class PartsSolver(PartsCore):
     layouts = ("nchw", "nhwc")
 
     def applies(self, params: Params, problem: Any) -> bool:
-        if problem.tf32 != (params["PARTS"] == 1):
+        if params["PARTS"] == 1 and not problem.tf32:
             return False
         if problem.op == "conv":
             fewest = min(problem.c, problem.k) // problem.groups
