@@ -45,7 +45,9 @@ def write_selection(folder: Path, settings: Select) -> Selection:
         own = seconds.reindex(columns=candidates["variant"])
         candidates = candidates[own.le(HOPELESS * own.min(axis="columns"), axis="index").any().to_numpy()]
     ops = read_frame(folder.parent / "ops.parquet", ["problem", "op", "weight"])
-    selection = select_sets(ops, seconds.reindex(columns=general["variant"]), candidates["variant"], settings)
+    factors = general.set_index("variant").reindex(columns=["peak_factor"])["peak_factor"]
+    seconds, narrow = seconds.reindex(columns=general["variant"]), factors.index[factors > 1]
+    selection = select_sets(ops, seconds, candidates["variant"], settings, set(narrow))
     write_table(folder / "selection.parquet", selection.ranked)
     write_table(folder / "scores.parquet", selection.scores, ops=selection.summaries)
     return selection
@@ -62,9 +64,12 @@ def usable_times(folder: Path) -> pd.DataFrame:
 
 
 def select_sets(
-    ops: pd.DataFrame, seconds: pd.DataFrame, candidates: Collection[str], settings: Select
+    ops: pd.DataFrame, seconds: pd.DataFrame, candidates: Collection[str], settings: Select, narrow: set[str]
 ) -> Selection:
-    """Choose among the candidates. `seconds` has a row a problem, and a column a variant that may be best."""
+    """Choose among the candidates. `seconds` has a row a problem, and a column a variant that may be best.
+
+    The `narrow` ones run float32 on tensor cores, and so serve no other type and no other card.
+    """
     selection = Selection()
     for op, problems in ops.groupby("op", sort=False):
         own = seconds.reindex(problems["problem"]).dropna(axis="columns", how="all").fillna(np.inf)
@@ -82,7 +87,7 @@ def select_sets(
         if coverable.any():
             times, weights = times[coverable], weights[coverable]
             coverage = Coverage(times[:, eligible], times.min(axis=1), weights, settings.objective)
-            ranked, sizes, missed = _select(op, coverage, list(own.columns[eligible]), settings)
+            ranked, sizes, missed = _select(op, coverage, list(own.columns[eligible]), settings, narrow)
             selection.ranked += ranked
             selection.scores += sizes
             warnings += missed
@@ -119,13 +124,17 @@ def _total(times: np.ndarray, weights: np.ndarray) -> float:
 
 
 def _select(
-    op: str, coverage: Coverage, names: list[str], settings: Select
+    op: str, coverage: Coverage, names: list[str], settings: Select, narrow: set[str]
 ) -> tuple[list[SelectionRow], list[ScoreRow], list[str]]:
     """Return an op's rows of `selection` and of `scores`, and what the settings asked for in vain."""
     k, target = settings.k, settings.goal
     selected, sets = choose(coverage, k or 1, target, settings.method, settings.lag)
     if is_cut := bool(target and k and len(selected) > k):
         selected, sets = choose(coverage, k or 1, None, settings.method)
+    ordinary = [column for column, name in enumerate(names) if name not in narrow]
+    if ordinary and not (k or settings.target) and set(selected) - set(ordinary):
+        stand_in = ordinary[best_single(coverage.seconds[:, ordinary], coverage.weights)]
+        selected = list(dict.fromkeys([*selected, stand_in]))
     ranked: list[SelectionRow] = [
         {
             "op": op,

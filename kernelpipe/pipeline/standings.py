@@ -133,6 +133,7 @@ class Standings:
             for problem in problems:
                 if not set(level := self.near_best(problem, LEVEL[self.job.device.kind])).intersection(pool):
                     pool += level[:1]
+            pool += self._stand_in(names, pool)
         sound = [name for name in names if self._seconds[name]]
         for problem in problems:
             if not any(self._covers(name, problem.id) for name in pool):
@@ -140,6 +141,14 @@ class Standings:
         # If every fast finalist fails on an edge shape, the plain one is still there to select.
         fallbacks = [] if settings.search.problems else [*map(solver_name, fallback_solvers(op))]
         return pool + [name for name in sound if self.rows[name]["solver"] in fallbacks]
+
+    def _stand_in(self, names: list[str], pool: list[str]) -> list[str]:
+        """Beside float32 variants on tensor cores, the set needs the most general one without them."""
+        ordinary = [
+            name for name in names if self._seconds[name] and (self.rows[name].get("peak_factor") or 1) == 1
+        ]
+        ordinary.sort(key=lambda name: (-len(self._seconds[name]), sum(self._seconds[name].values())))
+        return ordinary[:1] if any((self.rows[name].get("peak_factor") or 1) > 1 for name in pool) else []
 
     def _covers(self, name: str, problem: str) -> bool:
         if problem in self.job.searched:

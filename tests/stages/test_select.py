@@ -33,6 +33,14 @@ def test_only_verified_qualified_finalists_are_selected_but_any_verified_variant
     assert summary(job)["warning"] is None
 
 
+@pytest.mark.parametrize(("settings", "selected"), [({}, ["parts", "tiled"]), ({"k": 1}, ["parts"])])
+def test_a_general_variant_joins_those_on_tensor_cores_by_default(tmp_path, settings, selected):
+    variants = [{"variant": "parts", "peak_factor": 2.5}, *named("skinny", "tiled", "plain")]
+    job = make_job(tmp_path, PROBLEMS, variants, [[1, 1.5, 2, 20], [1, None, 2, 20]], **settings)
+    select.main(job)
+    assert [row["variant"] for row in job.table("selection")] == selected
+
+
 def test_lucky_time_from_the_search_does_not_lower_the_score(tmp_path):
     job = make_job(
         tmp_path, PROBLEMS, [*named("good"), {"variant": "early", "finalist": False}], [[8, 4]] * 2
