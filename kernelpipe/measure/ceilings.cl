@@ -7,6 +7,9 @@
 typedef VECTOR_OF(WIDTH) Vector;
 
 // CHAINS independent sums hide the latency of one. The compiler fuses each step, whereas fma() is a slow call in PoCL 3.0.
+#if defined(__clang__) && defined(__x86_64__)
+__attribute__((min_vector_width(32 * WIDTH)))  // or PoCL 7 splits AVX-512's vectors in two
+#endif
 kernel void multiply_add(global Vector *to, int steps, float factor, float term) {
   Vector sums[CHAINS];
   UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = to[i] + (float)get_global_id(0);
