@@ -62,12 +62,12 @@ def build(variant, folder):
     return library
 
 
-def map_of_boxes(address, sizes, strides, box, offset=0):
+def boxes_argument(address, sizes, strides, box, offset=0):
     assert all(stride % 8 == 0 for stride in (*strides, offset)) and max(box) <= 256
     return [address, *(*sizes, 1)[:4], 1, *(*strides, 0)[:3], *box[:3], *[0] * 6, offset]
 
 
-def map_of_windows(address, sizes, strides, first, last, steps, run):
+def windows_argument(address, sizes, strides, first, last, steps, run):
     assert all(stride % 8 == 0 for stride in strides) and run[0] == 64
     return [address, *sizes, 1, *strides, *run, 0, *first, *last, *steps, 0]
 

@@ -8,6 +8,7 @@
 Maps describe 16-bit elements with the 128-byte swizzle. Sizes and strides count elements, innermost first.
 """
 
+import functools
 import re
 from pathlib import Path
 from typing import Any
@@ -33,18 +34,32 @@ def retarget(binary: bytes) -> bytes:
     return ptx.replace(b"//90a ", b"")
 
 
-def map_of_boxes(queue: Any, buffer: Any, sizes: Sizes, strides: Sizes, box: Sizes, offset: int = 0) -> Any:
+def boxes_argument(queue: Any, buffer: Any, sizes: Sizes, strides: Sizes, box: Sizes, offset: int = 0) -> Any:
     """Return the `TensorMap` argument of a tensor that is moved in boxes. It starts at `offset`."""
     return backend_of(queue).tensor_map(
         buffer, "Tiled", sizes, strides, box, (1,) * len(sizes), start=2 * offset
     )
 
 
-def map_of_windows(
+def windows_argument(
     queue: Any, buffer: Any, sizes: Sizes, strides: Sizes, first: Sizes, last: Sizes, steps: Sizes, run: Sizes
 ) -> Any:
     """Return the same for an NHWC tensor. `run` is the channels and the windows that one load takes."""
     return backend_of(queue).tensor_map(buffer, "Im2col", sizes, strides, first, last, *run, (1, *steps, 1))
+
+
+def map_of_boxes(queue: Any, buffer: Any, *description: Any) -> Any:
+    """Return the map in a buffer, as the kernels of 0.1.0 take it."""
+    return _in_buffer(queue, boxes_argument(queue, buffer, *description).tobytes())
+
+
+def map_of_windows(queue: Any, buffer: Any, *description: Any) -> Any:
+    return _in_buffer(queue, windows_argument(queue, buffer, *description).tobytes())
+
+
+@functools.lru_cache(maxsize=4096)
+def _in_buffer(queue: Any, encoded: bytes) -> Any:
+    return backend_of(queue).upload(np.frombuffer(encoded, np.uint64).copy())
 
 
 def unavailable(queue: Any) -> str | None:
@@ -65,10 +80,10 @@ def _multiplies_rightly(backend: Backend) -> bool:
     program = backend.load(retarget(backend.binary_of(backend.build(source))))
     box, got = np.random.default_rng(0).integers(-3, 4, (64, 64)), np.zeros((4, 8, 4, 2, 2), np.float32)
     buffers = {"box": backend.upload(box.astype(np.float16)), "sums": backend.upload(got)}
-    args = "box", Computed("box", map_of_boxes, ((64, 64), (64,), (64, 64))), "sums"
+    args = "box", Computed("box", boxes_argument, ((64, 64), (64,), (64, 64))), "sums"
     run_once(backend, program, Plan((Launch("probe", (128,), (128,), args),), {}), buffers)
     backend.read(buffers["sums"], got)
-    map_of_windows(
+    windows_argument(
         backend.queue, buffers["box"], (64, 8, 8, 1), (8, 128, 1024), (0, 0), (0, 0), (1, 1), (64, 64)
     )
     return bool((got.transpose(0, 3, 1, 2, 4).reshape(64, 8) == box[:, :16] @ box[:8, :16].T).all())

@@ -138,6 +138,16 @@ def test_one_part_serves_only_a_problem_that_asks_for_tf32(device):
     assert three.applies(problem.replace(tf32=True)) and one.applies(problem.replace(tf32=True))
 
 
+@pytest.mark.parametrize("far", [{"pad_bottom": 2048, "stride_h": 2048}, {"pad_top": 2049}])
+def test_a_distance_past_32_bits_is_refused(device, far):
+    solver = load_solver(find_solver("conv_parts"), emulated.hopper(device, 132))
+    variant, problem = (
+        Variant(solver, solver.guesses[0]),
+        Conv(n=1, c=64, h=1, w=16384, k=8, r=1, s=1, layout="nhwc"),
+    )
+    assert variant.applies(problem) and not variant.applies(problem.replace(**far))
+
+
 def test_a_long_sum_of_positive_terms_errs_less_than_one_in_float32(runner):
     """The tensor cores truncate, so a sum that stayed in them would drift towards zero."""
     rng, (_, run) = np.random.default_rng(0), runner("gemm_parts", 0)

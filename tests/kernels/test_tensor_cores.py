@@ -5,12 +5,14 @@ import math
 import emulated
 import numpy as np
 import pytest
-from direct import assert_matches_float64, error_share, random_inputs
+from direct import assert_matches_float64, build, error_share, random_inputs
 from emulated import hopper, random_variant
 from marks import slow
 from random_problems import pick, random_conv, random_gemm
 
 from kernelpipe import Conv, Gemm
+from kernelpipe.backends import backend_of
+from kernelpipe.backends.execute import BoundPlan
 from kernelpipe.backends.opencl.devices import list_devices, open_queue
 from kernelpipe.ops.conv import DIRECTIONS
 from kernelpipe.solver import Variant
@@ -154,6 +156,31 @@ def test_every_guess_is_a_point_that_only_an_nvidia_card_allows(name, device):
     for guess in solver.guesses:
         assert all(guess[key] in values for key, values in solver.space.items())
         assert solver.allows(guess, hopper(device, 132)) and not solver.allows(guess, device), guess
+
+
+def test_queued_launches_each_read_their_own_maps():
+    """A launch's arguments may lie where an earlier one's did, and the copy engine caches maps."""
+    solver = load_solver(find_solver("gemm_wgmma"))
+    cards = [device for device, _ in list_devices() if solver.allows(solver.guesses[0], device)]
+    if not cards:
+        pytest.skip("needs an H100 or H200")
+    solver.device, queue, rng = cards[0], open_queue(cards[0]), np.random.default_rng(0)
+    variant, problem = Variant(solver, solver.guesses[0]), Gemm(m=64, n=64, k=64, dtype="float16")
+    backend, factors = backend_of(queue), rng.integers(-3, 4, (7, 64, 64)).astype(np.float16)
+    bound = BoundPlan(backend, build(queue, variant), variant.plan(problem))
+    inputs, outputs = [*map(backend.upload, factors)], [backend.upload(0 * factors[0]) for _ in range(3000)]
+    made = {id(buffer): {} for buffer in (*inputs, *outputs)}
+    for _ in range(2):  # the second time every map is made, so nothing waits between the launches
+        for output in outputs:
+            backend.fill(output, np.uint16(0), output.size)
+        for at, output in enumerate(outputs):
+            for name, buffer in ("a", inputs[at % 7]), ("b", inputs[at % 5]), ("c", output):
+                bound.lend(name, buffer, made[id(buffer)])
+            bound.enqueue()
+    for at, output in enumerate(outputs):
+        assert (
+            backend.read(output, 0 * factors[0]) == factors[at % 7].astype("f") @ factors[at % 5]
+        ).all(), at
 
 
 def test_scratch_does_not_grow_with_a_filters_height(device):

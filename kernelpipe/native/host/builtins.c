@@ -413,5 +413,7 @@ WORD(coerce, 1, 1) {
 }
 
 /* Only their addresses are used, as a Computed's `make`. */
+WORD(boxes_argument, 0, 0) { kp_cannot(p, "call a map's function"); }
+WORD(windows_argument, 0, 0) { kp_cannot(p, "call a map's function"); }
 WORD(map_of_boxes, 0, 0) { kp_cannot(p, "call a map's function"); }
 WORD(map_of_windows, 0, 0) { kp_cannot(p, "call a map's function"); }

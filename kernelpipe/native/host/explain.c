@@ -36,6 +36,7 @@ static void put_text(Planner *p, Writer *w, const char *before, const char *text
 }
 
 static void put_argument(Planner *p, Writer *w, const Argument *argument) {
+  static const char *const MAKERS[] = {"boxes_argument", "windows_argument", "map_of_boxes", "map_of_windows"};
   const Map *map = argument->data;
   if (argument->kind == LOCAL) put(p, w, "{\"local\": %zu", argument->size);
   if (argument->kind >= BUFFER) put_text(p, w, "{\"buffer\": ", w->plan.slots[argument->slot].name);
@@ -45,7 +46,7 @@ static void put_argument(Planner *p, Writer *w, const Argument *argument) {
     put(p, w, "\"");
   }
   if (argument->kind == MAP) {
-    put(p, w, ", \"%s\": [", map->windows ? "map_of_windows" : "map_of_boxes");
+    put(p, w, ", \"%s\": [", MAKERS[2 * map->in_buffer + map->windows]);
     for (int64_t at = 0; at < map->count; at++) put(p, w, "%s%" PRId64, at ? ", " : "", map->numbers[at]);
     put(p, w, "], \"offset\": %" PRId64, map->offset);
   }

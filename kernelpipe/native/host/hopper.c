@@ -40,7 +40,7 @@ struct Hopper {
   Buffer cell;
   int ready, tried;
   char defect[400];
-  struct { Map map; TensorMap made; } kept[KEPT_MAPS];
+  struct { Map map; TensorMap made; cl_mem holder; } kept[KEPT_MAPS];
 };
 
 static kp_status cuda(int code, const char *call) {
@@ -103,6 +103,8 @@ static kp_status set_up(kp_library *library) {
 
 void kp_close_hopper(Hopper *h) {
   if (!h) return;
+  for (size_t at = 0; at < KEPT_MAPS; at++)
+    if (h->kept[at].holder) clReleaseMemObject(h->kept[at].holder);
   kp_drop(&h->cell);
   kp_release_kernels(h->address);
   if (h->program) clReleaseProgram(h->program);
@@ -147,7 +149,8 @@ static kp_status encode(Hopper *h, uint64_t address, const Map *map, uint64_t *e
   return cuda(code, "cuTensorMapEncode");
 }
 
-kp_status kp_tensor_map(kp_library *library, const Buffer *buffer, const Map *map, TensorMap *made) {
+/* A map that is `in_buffer` also replaces `*holder`, which is NULL or a reference of the caller's. */
+kp_status kp_tensor_map(kp_library *library, const Buffer *buffer, const Map *map, TensorMap *made, cl_mem *holder) {
   KP_TRY(set_up(library));
   Hopper *h = library->hopper;
   uint64_t address, hash;
@@ -158,9 +161,16 @@ kp_status kp_tensor_map(kp_library *library, const Buffer *buffer, const Map *ma
   if (h->kept[at].made.words[16] != address || memcmp(&h->kept[at].map, map, sizeof *map)) {
     TensorMap encoded __attribute__((aligned(64))) = {{0}};
     KP_TRY(encode(h, address, map, encoded.words));
-    h->kept[at].map = *map, h->kept[at].made = encoded;
+    Buffer fresh = {.handle = NULL};
+    if (map->in_buffer) KP_TRY(kp_create(library, sizeof encoded, &encoded, &fresh));
+    if (h->kept[at].holder) clReleaseMemObject(h->kept[at].holder);
+    h->kept[at].map = *map, h->kept[at].made = encoded, h->kept[at].holder = fresh.handle;
   }
   *made = h->kept[at].made;
+  if (!map->in_buffer) return KP_OK;
+  KP_CL(clRetainMemObject, h->kept[at].holder);
+  if (*holder) clReleaseMemObject(*holder);
+  *holder = h->kept[at].holder;
   return KP_OK;
 }
 
@@ -225,8 +235,8 @@ static int element(int row, int column) { return (row * row * 3 + column * (row 
 /* Multiplies the first 16 columns of a 64×64 box by those of its first 8 rows. */
 static kp_status multiply(kp_library *library, Probe *t) {
   static const uint16_t HALVES[] = {0xc200, 0xc000, 0xbc00, 0, 0x3c00, 0x4000, 0x4200}; /* from -3 to 3 */
-  static const Map BOXES = {0, 2, 5, 0, {64, 64, 64, 64, 64}};
-  static const Map WINDOWS = {1, 4, 15, 0, {64, 8, 8, 1, 8, 128, 1024, 0, 0, 0, 0, 1, 1, 64, 64}};
+  static const Map BOXES = {0, 2, 5, 0, {64, 64, 64, 64, 64}, 0};
+  static const Map WINDOWS = {1, 4, 15, 0, {64, 8, 8, 1, 8, 128, 1024, 0, 0, 0, 0, 1, 1, 64, 64}, 0};
   uint16_t box[64][64];
   float sums[512] = {0};
   for (int at = 0; at < 64 * 64; at++) box[at / 64][at % 64] = HALVES[element(at / 64, at % 64) + 3];
@@ -236,8 +246,8 @@ static kp_status multiply(kp_library *library, Probe *t) {
   KP_TRY(kp_kernel(library, t->program, "probe", &t->kernel));
   KP_TRY(kp_create(library, sizeof box, box, &t->box));
   KP_TRY(kp_create(library, sizeof sums, sums, &t->sums));
-  KP_TRY(kp_tensor_map(library, &t->box, &WINDOWS, &t->map));
-  KP_TRY(kp_tensor_map(library, &t->box, &BOXES, &t->map));
+  KP_TRY(kp_tensor_map(library, &t->box, &WINDOWS, &t->map, NULL));
+  KP_TRY(kp_tensor_map(library, &t->box, &BOXES, &t->map, NULL));
   const cl_command_queue queue = library->hopper->queue;
   KP_CL(clSetKernelArg, t->kernel->handle, 0, sizeof(cl_mem), &t->box.handle);
   KP_CL(clSetKernelArg, t->kernel->handle, 1, sizeof t->map, &t->map);

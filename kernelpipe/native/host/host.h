@@ -36,6 +36,7 @@ void kp_drop(Buffer *buffer);
 typedef struct {
   int64_t windows, rank, count, offset;
   int64_t numbers[5 * 5]; /* the Computed's arguments, one after another */
+  int64_t in_buffer;      /* as the kernels of 0.1.0 take it */
 } Map;
 typedef struct { uint64_t words[32]; } TensorMap; /* the argument that ptx_hopper.h declares */
 typedef struct Hopper Hopper;
@@ -43,7 +44,7 @@ typedef struct Hopper Hopper;
 kp_status kp_try_hopper(kp_library *library);
 size_t kp_retargeted(const Blob *ptx, char *to);
 kp_status kp_retarget(kp_library *library, cl_program *program, const char *options);
-kp_status kp_tensor_map(kp_library *library, const Buffer *buffer, const Map *map, TensorMap *made);
+kp_status kp_tensor_map(kp_library *library, const Buffer *buffer, const Map *map, TensorMap *made, cl_mem *holder);
 void kp_close_hopper(Hopper *hopper);
 
 /* ---- programs.c ---- */
@@ -85,6 +86,7 @@ typedef struct {
   size_t size, slot;
   const void *data; /* the bytes, or the Map */
   uint64_t serial;  /* of the buffer that it is set to */
+  cl_mem holder;    /* of a Map that is in a buffer */
 } Argument;
 
 typedef struct {

@@ -102,10 +102,9 @@ static kp_status set_arguments(kp_library *library, const Plan *plan, Step *step
       if (afresh) KP_CL(clSetKernelArg, kernel, at, argument->size, argument->data);
     } else if (afresh || argument->serial != buffer->serial) {
       TensorMap map;
-      if (argument->kind == MAP) {
-        KP_TRY(kp_tensor_map(library, buffer, argument->data, &map));
-        KP_CL(clSetKernelArg, kernel, at, sizeof map, &map);
-      } else KP_CL(clSetKernelArg, kernel, at, sizeof(cl_mem), &buffer->handle);
+      if (argument->kind == MAP) KP_TRY(kp_tensor_map(library, buffer, argument->data, &map, &argument->holder));
+      if (argument->kind == MAP && !argument->holder) KP_CL(clSetKernelArg, kernel, at, sizeof map, &map);
+      else KP_CL(clSetKernelArg, kernel, at, sizeof(cl_mem), argument->holder ? &argument->holder : &buffer->handle);
       argument->serial = buffer->serial;
     }
   }

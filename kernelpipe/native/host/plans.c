@@ -4,7 +4,7 @@
 
 #include "host.h"
 
-extern const Function kp_word_map_of_windows;
+extern const Function kp_word_windows_argument, kp_word_map_of_boxes, kp_word_map_of_windows;
 
 static void *zeroed(Planner *p, Plan *plan, size_t bytes) { return memset(kp_allocate(p, &plan->arena, bytes), 0, bytes); }
 
@@ -35,7 +35,8 @@ static const Map *map_of(Planner *p, Plan *plan, Value make, Value description) 
   const Items *parts = kp_items(p, description);
   if (make.tag != FUNCTION || !((const Function *)make.as.pointer)->builtin || !parts->count)
     kp_cannot(p, "compute an argument other than a tensor map");
-  map->windows = make.as.pointer == &kp_word_map_of_windows;
+  map->windows = make.as.pointer == &kp_word_windows_argument || make.as.pointer == &kp_word_map_of_windows;
+  map->in_buffer = make.as.pointer == &kp_word_map_of_boxes || make.as.pointer == &kp_word_map_of_windows;
   map->rank = (int64_t)kp_items(p, parts->items[0])->count;
   for (size_t part = 0; part < parts->count; part++) {
     if (kp_is_number(parts->items[part])) {
@@ -112,6 +113,9 @@ void kp_read_plan(Planner *p, Plan *plan, size_t tensors, Value scratch, Value l
 }
 
 void kp_release_plan(Plan *plan) {
+  for (size_t step = 0; step < plan->step_count; step++)
+    for (size_t at = 0; at < plan->steps[step].count; at++)
+      if (plan->steps[step].arguments[at].holder) clReleaseMemObject(plan->steps[step].arguments[at].holder);
   kp_release_kernels(plan->kernels);
   kp_release(&plan->arena);
   memset(plan, 0, sizeof *plan);

@@ -72,7 +72,7 @@ WORDS: dict[str, Any] = {
 }
 ITERATORS = ("enumerate", "map", "product", "reversed", "zip")  # which give lists, as they do in C
 # Words that the host supplies, which `kernelpipe.backends.hopper` defines.
-MAPS = ("map_of_boxes", "map_of_windows")
+MAPS = ("boxes_argument", "windows_argument", "map_of_boxes", "map_of_windows")
 HOOKS = {"unavailable": "unavailable", "rewrite": "retarget"}  # a solver's methods, and that module's
 # Of tuples, lists, dicts, integers and texts.
 METHODS = (

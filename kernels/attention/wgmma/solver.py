@@ -3,7 +3,7 @@
 from typing import Any
 
 from kernelpipe import Computed, Launch
-from kernelpipe.backends.hopper import map_of_boxes, retarget, unavailable
+from kernelpipe.backends.hopper import boxes_argument, retarget, unavailable
 from kernelpipe.device import Device
 from kernelpipe.ops import Attention
 from kernelpipe.ops.views import View
@@ -84,4 +84,4 @@ def _map(buffer: str, view: View, rows: int) -> Computed:
     """The map's rows reach from the buffer's start to the end of the view's first row."""
     sizes = (view.offset + view.shape[3], *view.shape[2::-1])
     strides = tuple(step or view.end for step in view.steps[2::-1])
-    return Computed(buffer, map_of_boxes, (sizes, strides, (64, rows, 1, 1)))
+    return Computed(buffer, boxes_argument, (sizes, strides, (64, rows, 1, 1)))

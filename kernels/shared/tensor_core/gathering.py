@@ -30,6 +30,10 @@ class Gathered(NamedTuple):
     image: tuple[int, int] = (1, 1)
 
     @property
+    def strides(self) -> list[int]:
+        return [digit.stride for digit in (*self.lines, *self.steps)]
+
+    @property
     def across(self) -> bool:
         line, step = self.lines[0], self.steps[0]
         if min(line.size, step.size) == 1:

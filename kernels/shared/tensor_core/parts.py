@@ -55,7 +55,8 @@ class PartsCore(Solver):
         )
 
     def fits(self, params: Params, p: Gathering) -> bool:
-        return max(p.rows, p.columns, p.steps, _split_bytes(params, p) // 4) <= LARGEST_INDEX
+        distances = [abs(each) for x in (p.left, p.right) for each in (x.offset, *x.strides)]
+        return max(*distances, p.rows, p.columns, p.steps, _split_bytes(params, p) // 4) <= LARGEST_INDEX
 
     def unavailable(self, queue: Any) -> str | None:
         return hopper.unavailable(queue)

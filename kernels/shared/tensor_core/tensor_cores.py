@@ -42,7 +42,7 @@ class TensorCoreSolver(Solver):
         if problem.dtype != params["TYPE"].lower() or (problem.dtype == "float32" and not problem.tf32):
             return False
         p = product_of(problem)
-        padded = [8 * operand.repack.size for operand in (p.left, p.right) if operand.repack]
+        padded = [max(8 * o.repack.size, 2 * o.repack.items) for o in (p.left, p.right) if o.repack]
         if max(p.rows, p.columns, p.taps * p.length, *padded) > LARGEST_INDEX:
             return False
         # With few filters in a group, nearly all of a tile is waste. The product is for `divide`.

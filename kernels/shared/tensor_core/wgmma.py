@@ -124,7 +124,7 @@ def _corners(v: Window) -> tuple[tuple[int, int], tuple[int, int]]:
 
 
 def _boxes(buffer: str, *description: Any) -> Computed:
-    return Computed(buffer, hopper.map_of_boxes, description)
+    return Computed(buffer, hopper.boxes_argument, description)
 
 
 def _map(problem: Any, operand: Operand, tile: int, extent: int) -> Computed:
@@ -143,4 +143,4 @@ def _map(problem: Any, operand: Operand, tile: int, extent: int) -> Computed:
     v = p.window
     tensor = (v.channels, v.w, v.h, problem.n), (operand.pitch, v.w * operand.pitch, v.image_stride)
     windows = (*_corners(v), (v.stride_w, v.stride_h), (STEPS, STEPS if operand.kind == PATCHES else lines))
-    return Computed(operand.buffer, hopper.map_of_windows, (*tensor, *windows))
+    return Computed(operand.buffer, hopper.windows_argument, (*tensor, *windows))
