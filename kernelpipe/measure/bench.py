@@ -23,6 +23,7 @@ from kernelpipe.ops.scenarios import Scenario
 from kernelpipe.results.store import Store
 from kernelpipe.solver import Plan, TooLarge, Variant, reads
 from kernelpipe.solver.catalog import blame
+from kernelpipe.solver.source import TextVariant
 
 CHECKED_BYTES_PER_S = 2e8  # a slow device's pace in the checks around a launch
 REFERENCE_FLOPS_PER_S = 1e8  # and in the float64 reference
@@ -136,6 +137,7 @@ class Bench:
         self._has_inputs = False
         self._bound: dict[str, str] = {}  # the candidates that the worker holds for this problem
         self._launched: set[str] = set()  # by this worker, on any problem
+        self._met: set[Path] = set()  # the solvers that this worker has imported
         self._unopened: tuple[Subject, Failure] | None = None
         self._rebuilt: dict[tuple[Candidate, str], Candidate] = {}  # by the problems' macros
         self._foreseen: dict[tuple[str, Subject], Failure] = {}
@@ -232,7 +234,7 @@ class Bench:
         """Have a worker ready, in place of any that is spoiled."""
         if not self._worker or not self._worker.usable:
             self.__exit__()
-            self._launched.clear()
+            self._launched, self._met = set(), set(self._folders)
             self._worker, self._subject = start_session(self.device, self._folders, self._environment), None
 
     def _open(self, subject: Subject) -> bool:
@@ -256,7 +258,10 @@ class Bench:
         timeout = self.timing.build_timeout_s
         if not candidate.variant or not candidate.build:
             return self._call(Session.bind_baseline, candidate.id, candidate.baseline, timeout=timeout)
-        key = candidate.build["key"]
+        key, folder = candidate.build["key"], candidate.variant.solver.folder
+        if folder not in self._met and not isinstance(candidate.variant, TextVariant):
+            self._call(Session.meet, folder, timeout=timeout)
+            self._met.add(folder)
         if not self._call(Session.bind, candidate.id, key, plan, timeout=timeout):
             entry = self.store.get("builds", key)
             if not entry:

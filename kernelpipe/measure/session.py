@@ -33,6 +33,7 @@ MOST_PROGRAMS = 512  # beyond these, the one loaded longest ago is released
 class Session:
     def __init__(self, device: Device, solver_folders: Sequence[Path], backend: Backend) -> None:
         self.backend, self.queue = backend, backend.queue
+        self._device = device
         # Requests can hold a solver's own functions and ops, which unpickle only once it is imported.
         self._solvers = {folder: load_solver(folder, device) for folder in solver_folders}
         # Each program has the kernel objects of the plans that were bound to it, by name.
@@ -40,6 +41,10 @@ class Session:
         self._plans: dict[str, BoundPlan] = {}
         self._calls: dict[str, Call] = {}
         self.fixture: Fixture
+
+    def meet(self, folder: Path) -> None:
+        """Import one more solver, whose plans can hold its own records."""
+        self._solvers[folder] = load_solver(folder, self._device)
 
     def require(self, folder: Path) -> None:
         """Raise Failure if the solver cannot run with this driver."""

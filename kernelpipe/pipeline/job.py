@@ -101,7 +101,7 @@ class Job:
 
     @property
     def users_folders(self) -> list[Path]:
-        """The solvers that may define ops and functions of their own, which a worker must know."""
+        """The solvers that may define ops, which a worker must know from its start."""
         return [folder for folder in self._folders.values() if not is_builtin(folder)]
 
     def table(self, name: str, columns: list[str] | None = None) -> list[Row]:

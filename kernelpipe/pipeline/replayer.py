@@ -1,6 +1,5 @@
 """Boda's inputs through the variants that the pipeline built."""
 
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -48,15 +47,14 @@ class Replayer:
             raise InputError(f"{job.store_path} has lost the binary of {variant.id}. Delete {job.folder}.")
         if not (self._worker and self._worker.usable):
             self.__exit__()
-            folders = job.users_folders
-            self._worker = start_worker(job.device, partial(_with_solvers, folders))
+            self._worker = start_worker(job.device)
+        self._worker.call(_import, [*job.users_folders, variant.solver.folder], timeout=self._timeout)
         arguments = entry[1], variant.options, variant.plan(problem), problem, inputs
         with timing_lock(job.device):
             return self._worker.call(replay, *arguments, timeout=self._timeout)
 
 
-def _with_solvers(folders: list[Path], backend: Backend) -> Backend:
+def _import(_: Backend, folders: list[Path]) -> None:
     """Plans can hold a solver's own functions, which unpickle only once it is imported."""
     for folder in folders:
         load_solver(folder)
-    return backend

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from emulated import hopper
 from project import SOLVERS
 
 from kernelpipe import Conv, Gemm, InputError
@@ -20,7 +21,7 @@ from kernelpipe.measure.protocols import final, screen
 from kernelpipe.pipeline.config import Timing
 from kernelpipe.results.store import Store
 from kernelpipe.solver import Variant
-from kernelpipe.solver.catalog import load_solver
+from kernelpipe.solver.catalog import find_solver, load_solver
 from kernelpipe.tuning.verdicts import judge
 
 PROBLEM = Gemm(m=6, n=10, k=12)
@@ -187,3 +188,12 @@ def test_reference_kernel_that_float64_contradicts_verifies_nothing(queue, monke
     evidence = Fixture(harness_for(queue), PROBLEM).check({})
     said, reason = judge({"status": "ok", "reference": None} | evidence, 1.0)
     assert said == "unverified" and "where float64 gives" in reason
+
+
+@pytest.mark.parametrize("name", ["gemm_mma", "gemm_wgmma"])
+def test_a_worker_imports_a_solver_before_a_plan_that_holds_its_records(bench, built, name):
+    """The plan is for a card and the binary is another, so the worker gets as far as the kernel name."""
+    solver = load_solver(find_solver(name), hopper(bench.device, 132))
+    candidate = Candidate.of(Variant(solver, solver.guesses[0]), built["none"].build)
+    record = screen(bench, candidate, Gemm(m=64, n=64, k=64, dtype="float16"), math.inf)
+    assert record["status"] == "launch_error" and "INVALID_KERNEL_NAME" in record["log"]
