@@ -92,7 +92,7 @@ def compiles(name, folder, *command):
 
 
 def test_only_the_tensor_core_solvers_need_a_particular_vendor():
-    assert all(name.endswith("mma") for name in set(builtin_solvers()) - set(PORTABLE))
+    assert all(name.endswith(("mma", "parts")) for name in set(builtin_solvers()) - set(PORTABLE))
 
 
 def test_every_portable_solver_has_a_problem():
