@@ -12,7 +12,7 @@ from kernelpipe.measure.protocols import is_right
 from kernelpipe.ops import Problem
 from kernelpipe.pipeline.job import Job
 from kernelpipe.pipeline.settings_types import CodegenSettings, RunSettings
-from kernelpipe.results.tables import VariantRow
+from kernelpipe.results.tables import VariantRow, peak_factor_of
 from kernelpipe.solver.catalog import fallback_solvers, solver_name
 from kernelpipe.tuning.budget import BEHIND, CONTESTED, FINALISTS, LEVEL, NAMED_FINALISTS
 from kernelpipe.tuning.leaders import rank_leaders, representatives
@@ -144,11 +144,9 @@ class Standings:
 
     def _stand_in(self, names: list[str], pool: list[str]) -> list[str]:
         """Beside float32 variants on tensor cores, the set needs the most general one without them."""
-        ordinary = [
-            name for name in names if self._seconds[name] and (self.rows[name].get("peak_factor") or 1) == 1
-        ]
+        ordinary = [name for name in names if self._seconds[name] and peak_factor_of(self.rows[name]) == 1]
         ordinary.sort(key=lambda name: (-len(self._seconds[name]), sum(self._seconds[name].values())))
-        return ordinary[:1] if any((self.rows[name].get("peak_factor") or 1) > 1 for name in pool) else []
+        return ordinary[:1] if any(peak_factor_of(self.rows[name]) > 1 for name in pool) else []
 
     def _covers(self, name: str, problem: str) -> bool:
         if problem in self.job.searched:

@@ -14,7 +14,7 @@ import pandas as pd
 from kernelpipe.ops import OPS, problem_from
 from kernelpipe.report import text
 from kernelpipe.report.results import DeviceResults
-from kernelpipe.results.tables import Row
+from kernelpipe.results.tables import Row, peak_factor_of
 
 
 class Ratio(NamedTuple):
@@ -87,7 +87,7 @@ def saving(device: DeviceResults, run: Row) -> float:
 
 def peak_factor(device: DeviceResults, run: Row) -> float:
     """Return how many times the float32 FMA rate the run could reach. It is above 1 on tensor cores."""
-    return device.variants[run["variant"]].get("peak_factor") or 1
+    return peak_factor_of(device.variants[run["variant"]])
 
 
 def conditions(device: DeviceResults) -> list[str]:

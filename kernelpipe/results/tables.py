@@ -35,7 +35,7 @@ class VariantRow(TypedDict):
     baseline: bool  # a vendor's library: it has no source or build, and is never selected
     error_factor: float
     saving: float
-    peak_factor: float  # absent from the tables of 0.1.0
+    peak_factor: float
     source: str | None  # a path from the table's folder
 
 
@@ -143,6 +143,11 @@ SCHEMAS = {
     "scores": _schema_of(ScoreRow),
     "dispatch": _schema_of(DispatchRow),
 }
+
+
+def peak_factor_of(variant: Mapping[str, Any]) -> float:
+    """Return that of a row of `variants`. It is above 1 on tensor cores, and 0.1.0 did not record it."""
+    return variant.get("peak_factor") or 1
 
 
 def write_table(path: Path, rows: Iterable[Mapping[str, Any]], **provenance: Any) -> None:

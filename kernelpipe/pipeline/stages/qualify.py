@@ -146,14 +146,11 @@ def _check(
     candidates: list[Candidate],
 ) -> Findings:
     """Return what the edge shapes show of these variants, and then the wider checks."""
-    started, reasons = (
-        time.perf_counter(),
-        {c.id: known.reasons[c.id] for c in candidates if c.id in known.reasons},
-    )
+    started = time.perf_counter()
+    reasons = {c.id: known.reasons[c.id] for c in candidates if c.id in known.reasons}
     findings = Findings(known.tolerance, reasons, shapes={c.id: len(edges_of(c)) for c in candidates})
-    for name, record in check(
-        bench, {c: [*map(Check, edges_of(c))] for c in candidates if edges_of(c)}
-    ).items():
+    on_edges = {c: [*map(Check, edges_of(c))] for c in candidates if edges_of(c)}
+    for name, record in check(bench, on_edges).items():
         findings.note(name, record | UNTIMED, f"on the edge shape {record['problem']}")
     widened, checks = time.perf_counter(), {}
     for c in candidates:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from kernelpipe.pipeline.job import Job
 from kernelpipe.pipeline.settings_types import VerifySettings
-from kernelpipe.results.tables import SCHEMAS, write_table
+from kernelpipe.results.tables import SCHEMAS, peak_factor_of, write_table
 from kernelpipe.tuning.verdicts import flag, judge_digest, judge_problem
 
 COUNTED = "If it skips no work, correct the op's flops or the solver's saving."
@@ -28,7 +28,7 @@ def main(job: Job) -> None:
                 verdict, reason = judge_digest(verdict, reason, digest, settings.tolerance)
             variant = variants[run["variant"]]
             flops = problem.flops / variant["saving"] if problem.uses_float32_units else 0
-            warning = flag(run["seconds"], flops, ceiling * (variant.get("peak_factor") or 1), cpu_cores)
+            warning = flag(run["seconds"], flops, ceiling * peak_factor_of(variant), cpu_cores)
             if warning and verdict == "pass" and not variant["baseline"]:
                 verdict, reason = "unverified", f"its time cannot be true: {warning}. {COUNTED}"
             row = {"problem": name, "variant": run["variant"], "verdict": verdict, "reason": reason}
