@@ -64,11 +64,14 @@ def log_ticks(axis: Axis) -> None:
 
 
 def label_rows(axes: Axes, labels: list[str], fewest: int = 4) -> None:
-    """Give each row a label, from the top. A long one loses its middle, since names differ at both ends."""
-    half, labels = LONGEST_LABEL // 2, [*map(text.one_line, labels)]
-    short = [
-        each if len(each) <= LONGEST_LABEL else f"{each[: half - 5]}…{each[-half - 4 :]}" for each in labels
-    ]
+    """Label the rows from the top. Long labels lose their middle, or their start if more then differ."""
+    labels = [*map(text.one_line, labels)]
+
+    def cut(head: int) -> list[str]:
+        tail = LONGEST_LABEL - 1 - head
+        return [each if len(each) <= LONGEST_LABEL else f"{each[:head]}…{each[-tail:]}" for each in labels]
+
+    short = max(cut(LONGEST_LABEL // 2 - 5), cut(0), key=lambda found: len(set(found)))
     axes.set_yticks(range(len(short)), short)
     axes.set_ylim(max(len(short), fewest) - 0.5, -0.5)
 

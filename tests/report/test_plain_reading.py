@@ -66,6 +66,13 @@ def test_a_result_on_tensor_cores_says_so_and_has_their_ceiling(tmp_path):
     }
 
 
+def test_long_names_that_differ_in_the_middle_keep_different_labels(tmp_path):
+    names = [f"resnet_50:res{stage}a_branch2b:backward_data" for stage in (2, 3)]
+    markdown(write_results(tmp_path, {"a-1": [1e-3, 2e-3]}, names=names, selected=["a-1"]))
+    labels = {word for word in words(tmp_path / "report/figures/card-gemm-rates.svg") if "branch2b" in word}
+    assert len(labels) == 2
+
+
 def test_empty_table_has_a_header(tmp_path):
     write_table(write_results(tmp_path, {"a-1": [1e-3]}) / "unsupported.parquet", [])
     header = (write_report(tmp_path, "A title") / "data/unsupported.csv").read_text()
