@@ -88,6 +88,13 @@ def module_named(name: str) -> Any:
     return module
 
 
+def with_random_biases(module: Any) -> Any:
+    """New models have biases of 0 and scales of 1, which an exporter drops and the peer would still apply."""
+    for parameter in module.parameters():
+        parameter += (parameter.ndim == 1) * 0.05 * torch.randn_like(parameter)
+    return module
+
+
 def subject_named(name: str, shape: tuple[int, ...], dtype: str, folder: Path) -> Subject:
     rng = np.random.default_rng(0)
     x = rng.integers(1000, 30000, shape) if len(shape) == 2 else rng.standard_normal(shape).astype(dtype)
@@ -96,7 +103,7 @@ def subject_named(name: str, shape: tuple[int, ...], dtype: str, folder: Path) -
 
         inputs = {"input_ids": x, "attention_mask": np.ones_like(x), "token_type_ids": np.zeros_like(x)}
         return Subject(Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), inputs)
-    module, path = module_named(name).eval(), folder / f"{name}-{shape[0]}.onnx"
+    module, path = with_random_biases(module_named(name)).eval(), folder / f"{name}-{shape[0]}.onnx"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         typed = copy.deepcopy(module).to(getattr(torch, dtype))

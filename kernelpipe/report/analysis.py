@@ -122,12 +122,15 @@ def ceilings(device: DeviceResults) -> tuple[float, float] | None:
 
 
 def roofline_share(device: DeviceResults, run: Row) -> float | None:
-    """Return the least time that the ceilings allow, over the run's. They are measured in float32 only."""
+    """Return the least time that the ceilings allow, over the run's."""
     op, roof = device.ops[run["problem"]], ceilings(device)
-    if not roof or not op["bytes"] or not _uses_float32_units(op):
+    if not roof or not op["bytes"]:
         return None
-    flops = op["flops"] / saving(device, run)
-    return max(flops / roof[0] / peak_factor(device, run), op["bytes"] / roof[1]) / run["seconds"]
+    computing = op["flops"] / saving(device, run) / roof[0] / peak_factor(device, run)
+    # The FMA rate is measured in float32 only. Narrower types may pass it, but not the bandwidth.
+    if computing > (moving := op["bytes"] / roof[1]) and not _uses_float32_units(op):
+        return None
+    return max(computing, moving) / run["seconds"]
 
 
 def _uses_float32_units(op: Row) -> bool:

@@ -22,6 +22,7 @@ typedef struct __attribute__((aligned(16))) { float x, y, z, w; } float4;
 #define clamp(value, low, high) min(max(value, low), high)
 #define fma fmaf
 #define mul_hi(a, b) ((uint)((ulong)(a) * (b) >> 32))
+#define M_LN2_F ((float)M_LN2)
 #define M_LOG2E_F ((float)M_LOG2E)
 #define as_float(bits) ((union { uint u; float f; }){.u = (bits)}.f)
 #define as_uint(value) ((union { uint u; float f; }){.f = (value)}.u)

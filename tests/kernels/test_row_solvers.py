@@ -19,7 +19,7 @@ def runner(name, device, queue):
     return lambda problem, **inputs: execute(queue, program, variant, problem, inputs)
 
 
-@pytest.mark.parametrize("name", ["norm_plain", *slow("norm_cpu", "norm_rows", "norm_split")])
+@pytest.mark.parametrize("name", ["norm_plain", *slow("norm_cpu", "norm_rows", "norm_split", "norm_twice")])
 def test_large_mean_costs_a_normalisation_no_digits(name, device, queue):
     x = (4096 + np.random.default_rng(0).normal(size=(3, 512))).astype(np.float32)
     y = runner(name, device, queue)(Norm(n=3, c=512), x=x)

@@ -25,6 +25,7 @@ FIXED = [
     *(Gemm(m=72, n=136, k=136, trans_a=a, trans_b=b) for a in (False, True) for b in (False, True)),
     Gemm(m=3, n=5, k=2051, trans_b=True, alpha=-0.5, beta=2),
     Gemm(m=264, n=264, k=8, batch=2, trans_b=True),
+    Gemm(m=136, n=264, k=136, batch=2, trans_b=True, beta=-2),
     *(
         Conv(n=2, c=c, h=h, w=h, k=24, r=r, s=r, pad_top=r // 2, pad_left=r // 2, layout=layout, **fused)
         for c, h, r in [(72, 4, 1), (24, 7, 3), (200, 2, 3), (3, 8, 5)]
@@ -92,7 +93,7 @@ def test_an_epilogue_matches_float64_on_the_emulation(name, device, tmp_path):
     variant, rng = Variant(solver, solver.guesses[0]), np.random.default_rng(0)
     problems = [p.replace(relu=False) if p.mirrored else p for p in problems_for(variant, rng, 4, 1e7)]
     problems = [
-        p.replace(epilogue="gelu(sum) * scale + residual")
+        p.replace(epilogue="gelu(sum) * scale * gate + residual")
         for p in problems
         if getattr(p, "direction", "forward") == "forward"
     ]

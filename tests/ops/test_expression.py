@@ -15,6 +15,7 @@ ERF = np.vectorize(math.erf)
     ("text", "expected"),
     [
         ("erf(x)", ERF(X)),
+        ("(erf(x) + 1) * (2 + erf(x))", (ERF(X) + 1) * (2 + ERF(X))),
         ("gelu(x)", X * (1 + ERF(X / 2**0.5)) / 2),
         ("gelu_tanh(x)", X * (1 + np.tanh((2 / np.pi) ** 0.5 * (X + 0.044715 * X**3))) / 2),
         ("silu(x) - x * sigmoid(x) + mish(x)", X * np.tanh(np.log(1 + np.exp(X)))),

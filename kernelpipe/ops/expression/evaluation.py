@@ -44,7 +44,7 @@ def evaluate(expression: Expression, inputs: Mapping[str, Any], dtype: str | Non
                 found.append(_applied(functools.partial(_cast, step.fn), args, 0, rounds))
             else:
                 row = primitive(step.fn)
-                found.append(_applied(row.numpy, args, row.ulps * (kind == FLOAT)))
+                found.append(_applied(row.numpy, args, row.ulps * (kind == FLOAT), floor=row.floor))
         return _overflowed(found[-1], dtype) if dtype in _OVERFLOW else found[-1]
 
 
@@ -64,7 +64,9 @@ def _cast(dtype: str, x: np.ndarray) -> np.ndarray:
     return x.astype(dtype)
 
 
-def _applied(fn: Callable[..., Any], args: Sequence[Bounded], ulps: float, rounds: bool = False) -> Bounded:
+def _applied(
+    fn: Callable[..., Any], args: Sequence[Bounded], ulps: float, rounds: bool = False, floor: float = 0
+) -> Bounded:
     operands = [arg.values for arg in args]
     values, errors = np.asarray(fn(*operands)), np.zeros(())
     for at, (x, error) in enumerate(args):
@@ -81,7 +83,7 @@ def _applied(fn: Callable[..., Any], args: Sequence[Bounded], ulps: float, round
         errors = errors + np.abs(values - values.astype(np.float32))
     if not ulps:
         return Bounded(values, errors)
-    size = np.abs(values)
+    size = np.maximum(np.abs(values), floor) if floor else np.abs(values)
     own = np.where((size > 0) & (size < np.inf), ulps * ULP * size + TYPES[FLOAT].tiny, 0)
     return _overflowed(Bounded(values, errors + own), FLOAT)
 

@@ -26,6 +26,7 @@ class Primitive(NamedTuple):
     ulps: float = 0  # how far a float result may be off: for a driver's function, OpenCL's limit
     tests: bool = False  # it gives a boolean
     partial: bool = False  # it gives NaN for some finite operands
+    floor: float = 0  # a smaller result may be off by as much as one of this size
 
 
 class Defined(NamedTuple):
@@ -113,6 +114,7 @@ FUNCTIONS: dict[str, Primitive | Defined] = {
     "log": _math("log", np.log, 3, partial=True),
     "log1p": _math("log1p", np.log1p, 2, partial=True),
     "erf": _math("ERF", _erf, 16),
+    "one_plus_erf": Primitive(1, lambda x: 1 + _erf(x), "ONE_PLUS_ERF({0})", ulps=8, floor=1),
     "sin": _math("SIN", np.sin, 4),
     "cos": _math("COS", np.cos, 4),
     "tan": _math("TAN", np.tan, 5),
@@ -156,7 +158,7 @@ FUNCTIONS: dict[str, Primitive | Defined] = {
     "softplus": Defined("x", "max(x, 0) + log1p(exp(-abs(x)))"),
     "softsign": Defined("x", "x / (1 + abs(x))"),
     "mish": Defined("x", "x * tanh(softplus(x))"),
-    "gelu": Defined("x", f"0.5 * x * (1 + erf(x * {math.sqrt(0.5)}))"),
+    "gelu": Defined("x", f"0.5 * x * one_plus_erf(x * {math.sqrt(0.5)})"),
     # 1 + tanh(u) is 2·sigmoid(2u), which is quicker and does not cancel.
     "gelu_tanh": Defined("x", f"x / (1 + exp(x * {-math.sqrt(8 / math.pi)} * (1 + 0.044715 * x * x)))"),
 }

@@ -4,8 +4,8 @@ from kernelpipe import Launch
 from kernelpipe.ops import Norm
 from kernelpipe.solver import Params
 
-from .norms import norm_arguments
-from .pieces import Form, HeldLineSolver, form_of
+from .norms import form_of_groups, norm_arguments
+from .pieces import HeldLineSolver
 
 
 class NormRows(HeldLineSolver):
@@ -13,11 +13,11 @@ class NormRows(HeldLineSolver):
 
     def applies(self, params: Params, problem: Norm) -> bool:
         p = problem
-        return not p.channels_last and self.holds(params, _form(p), p.lines, p.length)
+        return not p.channels_last and self.holds(params, form_of_groups(p), p.lines, p.length)
 
     def launches(self, params: Params, problem: Norm) -> list[Launch]:
-        return [self.launch(params, _form(problem), problem.lines, problem.length, norm_arguments(problem))]
-
-
-def _form(p: Norm) -> Form:
-    return form_of(p.dtype, p.length if p.w == 1 else p.w)
+        return [
+            self.launch(
+                params, form_of_groups(problem), problem.lines, problem.length, norm_arguments(problem)
+            )
+        ]

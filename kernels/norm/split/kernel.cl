@@ -4,6 +4,7 @@
 // The first and the third see x as `planes` of `rows` by `columns` elements. A work-item takes one piece in each of
 // STEPS rows. With channels last a plane is a sample, and each column has moments of its own. Otherwise a plane is a
 // group, its last row may be short, and a work-item's elements have one set of moments.
+#include "moments.h"
 #include "norm_pieces.h"
 
 #define IN_FLIGHT 4
@@ -16,11 +17,6 @@ typedef struct {
   uint plane, band, column, first, steps;  // `first` counts from the plane's start
 } Share;
 
-// `spread` is the sum of the squares around the mean.
-typedef struct {
-  float count, mean, spread;
-} Moments;
-
 INLINE Share share_of(Planes g, Form form) {
   const uint id = get_global_id(0), across = g.columns / form.size;
   Share s = {id / across / g.bands, id / across % g.bands, id % across * form.size};
@@ -32,12 +28,6 @@ INLINE Share share_of(Planes g, Form form) {
 INLINE void load_steps(float values[IN_FLIGHT][8], global const void *x, Planes g, Share s, uint step, Form form) {
   EACH(j, IN_FLIGHT)
     load_piece(values[j], x, s.plane * g.size + s.first + min(step + j, s.steps - 1) * g.columns, form);
-}
-
-INLINE Moments joined(Moments a, Moments b) {
-  const float count = a.count + b.count, apart = b.mean - a.mean, share = b.count / fmax(count, 1.0f);
-  const Moments both = {count, a.mean + apart * share, a.spread + b.spread + apart * share * apart * a.count};
-  return both;
 }
 
 // The sums are taken around a column's first value, so that a large mean costs no digits.
@@ -73,12 +63,8 @@ kernel GROUP_OF(ITEMS) void join(global const Moments *restrict parts, global fl
   Moments all = {0, 0, 0};
   for (uint i = item; i < bands * run; i += ITEMS)
     all = joined(all, parts[((line / runs * bands + i / run) * runs + line % runs) * run + i % run]);
-  for (uint rest = ITEMS / 2; rest > 0; rest /= 2) {
-    if (item >= rest && item < 2 * rest) each[item] = all;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (item < rest) all = joined(all, each[item + rest]);
-  }
-  if (item == 0) statistics[line] = (float2)(all.mean, rsqrt(all.spread / all.count + epsilon));
+  all = across_group(all, each);
+  if (item == 0) statistics[line] = mean_and_gain(all, epsilon);
 }
 
 INLINE void apply(NORM_ARGUMENTS, global const float2 *statistics, Planes g, Form form) {

@@ -6,8 +6,8 @@ from kernelpipe import Launch
 from kernelpipe.ops import Norm
 from kernelpipe.solver import Params
 
-from .norms import norm_arguments
-from .pieces import LARGEST_INDEX, Form, PiecesSolver, form_of
+from .norms import form_of_groups, norm_arguments
+from .pieces import LARGEST_INDEX, PiecesSolver
 from .sizes import ceil_div, flat_launch
 
 ROW_PIECES = 32  # of a contiguous group
@@ -32,7 +32,7 @@ class NormSplit(PiecesSolver):
         return max(padded, problem.lines * params["ITEMS"]) < LARGEST_INDEX
 
     def launches(self, params: Params, problem: Norm) -> list[Launch]:
-        p, g, form, items = problem, _planes(params, problem), _form(problem), params["ITEMS"]
+        p, g, form, items = problem, _planes(params, problem), form_of_groups(problem), params["ITEMS"]
         shares, args = g.planes * g.bands * g.columns // form.size, norm_arguments(p)
         runs = (p.c // p.groups, p.groups) if p.channels_last else (ROW_PIECES, 1)
         return [
@@ -50,12 +50,8 @@ class NormSplit(PiecesSolver):
         return [ROW_PIECES]
 
 
-def _form(p: Norm) -> Form:
-    return form_of(p.dtype, p.c if p.channels_last else p.length if p.w == 1 else p.w)
-
-
 def _planes(params: Params, p: Norm) -> Planes:
     planes, size, columns = (
-        (p.n, p.w * p.c, p.c) if p.channels_last else (p.lines, p.length, ROW_PIECES * _form(p).size)
+        (p.n, p.w * p.c, p.c) if p.channels_last else (p.lines, p.length, ROW_PIECES * form_of_groups(p).size)
     )
     return Planes(planes, size, columns, ceil_div(size, columns * params["STEPS"]))

@@ -93,8 +93,13 @@ INLINE V(float) EXP(V(float) x) {
 // Rational fits, which are cheaper than a GPU driver's functions too. Past `limit` their size only grows.
 #ifdef __NV_CL_C_VERSION
 #define RATIO native_divide
+INLINE float TWO_TO_THE(float power) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+  return power;
+}
 #else
 #define RATIO(p, q) ((p) / (q))
+#define TWO_TO_THE(power) EXP((power) * M_LN2_F)
 #endif
 #define SQUARE_UP_TO(x, limit) ((x) * (x) < (limit) * (limit) ? (x) * (x) : (limit) * (limit))
 INLINE V(float) at_most_one(V(float) x) { return fabs(x) > 1 ? AS(float)((AS(uint)(x) & 0x80000000u) | 0x3f800000u) : x; }
@@ -104,6 +109,13 @@ INLINE V(float) ERF(V(float) x) {
   const V(float) p = 1.1283791f + s * (0.19040674f + s * (0.052748762f + s * (0.0037656298f + s * (2.848832e-4f + s * 2.0500875e-6f))));
   const V(float) q = 1 + s * (0.5020763f + s * (0.114109226f + s * (0.014969242f + s * (0.0011625389f + s * 3.809174e-5f))));
   return at_most_one(RATIO(x * p, q));
+}
+
+// Half the work of ERF, since GELU needs no digits below 1e-6. The fit is of the tail's logarithm, and only falls.
+INLINE V(float) ONE_PLUS_ERF(V(float) x) {
+  const V(float) a = fabs(x);
+  const V(float) tail = TWO_TO_THE(a * (-1.627889f + a * (-0.91850942f + a * (-0.14866543f + a * (0.029589858f - a * 0.0029441023f)))));
+  return x < 0 ? tail : 2 - tail;
 }
 
 INLINE V(float) TANH(V(float) x) {

@@ -23,6 +23,7 @@ INLINE void load_line(Line *line, global const void *from, Form form, uint lines
   line->exists = index < lines, line->index = min(index, lines - 1);
   EACH_HELD(h, form)
     load_piece(piece_of(line, h), from, line->index * length + min(place_in(line, h), length - form.size), form);
+  EACH_HELD(h, form) warm_ahead(from, line->index * length + place_in(line, h), lines * length, form);
 }
 
 INLINE void store_held(global void *to, Line *line, int h) {

@@ -4,7 +4,12 @@ from typing import Any
 
 from kernelpipe.ops import Norm
 
+from .pieces import Form, form_of
 from .sizes import STORAGE
+
+
+def form_of_groups(p: Norm) -> Form:
+    return form_of(p.dtype, p.c if p.channels_last else p.length if p.w == 1 else p.w)
 
 
 def norm_arguments(p: Norm) -> tuple[Any, ...]:

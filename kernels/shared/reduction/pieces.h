@@ -1,6 +1,7 @@
 // A piece is what one access moves: a pack of 16 aligned bytes, or where the tensors allow none, one element.
 #include "each.h"
 #include "packs.h"
+#include "warming.h"
 
 typedef struct {
   int type, size;
@@ -23,6 +24,13 @@ INLINE void load_piece(float *values, global const void *from, uint at, Form for
     const Pack pack = load_pack(from, at, form.type);
     EACH_IN(i, form) values[i] = unpack(&pack, i, form.type);
   }
+}
+
+// Asks for a piece that a later work-group will read, so that memory stays busy while this one computes.
+#define AHEAD_BYTES (4 << 20)
+INLINE void warm_ahead(global const void *from, uint at, uint count, Form form) {
+  const uint size = form.type == FLOAT32 ? 4 : 2;
+  if (at + AHEAD_BYTES / size < count) warm((global const uchar *)from + (ulong)at * size + AHEAD_BYTES);
 }
 
 INLINE void store_piece(global void *to, uint at, Form form, const float *values) {

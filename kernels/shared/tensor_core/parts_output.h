@@ -1,5 +1,6 @@
 // Writing the sums of parts_product.h straight from the registers.
 #include "product_output.h"
+#include "warming.h"
 
 #define SUMS (TILE_N / 2)
 #define AT_ONCE (SUMS % 32 ? 16 : 32)  // sums whose loads are in flight together
@@ -29,6 +30,17 @@ INLINE void write_sums(global float *to, Spread s, const float *sums, int first,
     uint2 two;
     two.x = as_uint(sums[i / 2 * 2]), two.y = as_uint(sums[i]);
     if (i % 2 && has_sum(s, i - 1)) *(global uint2 *)(to + s.at[i / 2 % 2] + OTHER_LINE(i - 1)) = two;
+  }
+}
+
+// Asks the cache for a tile's addend, so that it is near when the sums are done.
+INLINE void warm_addend(Output o, Product p, Tile t) {
+  const uint across = CEIL_DIV(TILE_COLUMNS(p), 32);
+#pragma unroll 1
+  for (uint line = get_local_id(0); line < TILE_ROWS(p) * across; line += 2 * TILE_M) {
+    const uint row = t.row + line / across, column = t.column + line % across * 32;
+    if (row < p.rows && column < p.columns)
+      warm(addend_of(o) + 4ul * (output_at(o.layout, t.batch, column) + row * o.layout.row_stride));
   }
 }
 

@@ -159,6 +159,7 @@ kernel GROUP_OF(32 * WARPS) void product(global const float *held, Gathered g, g
 #pragma unroll 1
   for (int i = 0; i < STAGES - 1; i++) fetch(&cursor, x, p, warp);
   for (uint task = get_group_id(0); task < count_tasks(p); task += get_num_groups(0)) {
+    if (has_addend(o) && task < p.whole) warm_addend(o, p, locate(p, task));
     float sums[SUMS];
     UNROLL for (int i = 0; i < SUMS; i++) sums[i] = 0, pin(sums + i);
 #pragma unroll 1

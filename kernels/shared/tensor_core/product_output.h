@@ -67,6 +67,13 @@ INLINE void write_output(global void *to, uint at, const float *values, int coun
   }
 #define EXTRA_AT_I(e, whole) , extra##e[i]
 
+// The addend is what a tile reads in the output's own shape: an epilogue's first such input, or else the old output.
+#define NUMBER_IF_WHOLE(e, whole) whole ? e :
+#define INPUT_IF_WHOLE(e, whole) whole ? o.extras.extra##e :
+enum { ADDEND_EXTRA = EACH_EXTRA(NUMBER_IF_WHOLE) -1 };
+INLINE int has_addend(Output o) { return ADDEND_EXTRA >= 0 || o.beta != 0; }
+INLINE global const uchar *addend_of(Output o) { return (global const uchar *)(EACH_EXTRA(INPUT_IF_WHOLE) o.to); }
+
 // Where a column starts in the output.
 INLINE uint output_at(Layout l, uint batch, uint column) {
   return l.offset + batch * l.batch_stride + column / l.plane * l.plane_stride + column % l.plane;

@@ -73,7 +73,7 @@ class WgmmaSolver(TensorCoreSolver):
     def multiply(self, params: Params, problem: Any, tasks: int, args: tuple[Any, ...]) -> Launch:
         p, items = product_of(problem), 32 * (_warps(params) + 1)
         out = p.layout
-        plain = p.alpha == 1 and not p.beta and not out.raw
+        plain = p.alpha == 1 and not (p.beta and problem.epilogue) and not out.raw
         sizes = (p.columns, p.rows, p.batches)
         strides = (out.row_stride, out.batch_stride + (out.batch_stride == 0) * p.rows * out.row_stride)
         boxed = (

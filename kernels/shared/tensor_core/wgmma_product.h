@@ -16,9 +16,10 @@
 #define RING_BYTES (STAGES * STAGE_BYTES)
 #define BUFFER_BYTES (RING_BYTES + WARPS * SLOTS * STAGING_BYTES)
 #include "ring.h"
+#include "wgmma_output.h"
 
 // `stage_bytes` is less than a whole stage where an operand has fewer lines than a tile.
-// With `boxed`, the output needs no alpha or beta, and the copy engine can write its whole tiles.
+// With `boxed`, the copy engine can write the output's whole tiles.
 typedef struct { int stage_bytes, boxed; } Traffic;
 typedef struct { global const void *left, *right, *output; } Maps;
 
@@ -86,75 +87,18 @@ INLINE ulong describe(int kind, uint chunk, int quarter) {
   return (1ul << 62 | 1024ul / 16 << 32) | (start + ((IS_ACROSS(kind) ? BLOCK_BYTES / 16 : 1) << 16));
 }
 
-INLINE void add_bias(Output o, Product p, Tile t, float *sums, uint top) {
-  const uint lane = get_local_id(0) % 32, first = t.batch * o.layout.bias_stride;
-  if (o.layout.bias_by_row) {
-    UNROLL for (int i = 0; i < 2 * DRAIN_BLOCKS; i++) {
-      const float bias = load(o.bias, first + min(top + i / 2 * 64 + i % 2 * 8 + lane / 4, p.rows - 1u), TYPE);
-      UNROLL for (int j = 0; j < TILE_N / 4; j++) sums[i / 2 * TILE_N / 2 + j / 2 * 4 + i % 2 * 2 + j % 2] += bias;
-    }
-  }
-  UNROLL for (int i = 0; i < SUMS; i++) pin(sums + i);
-  if (o.layout.bias_by_column) {
-    UNROLL for (int j = 0; j < TILE_N / 8; j++) {
-      const uint pair = ((global const uint *)o.bias)[(first + min(t.column + 8 * j, p.columns - 8)) / 2 + lane % 4];
-      UNROLL for (int i = 0; i < 4 * DRAIN_BLOCKS; i++) sums[i / 4 * TILE_N / 2 + 4 * j + i % 4] += unpack(pair, i % 2);
-    }
-  }
-}
-
-// An epilogue's input for a box, as the 16 pairs of neighbouring columns that a lane has sums of.
-INLINE void read_pairs(uint *pairs, global const void *from, int whole, Layout l, Product p, uint batch, uint row,
-                       uint column) {
-  const uint lane = get_local_id(0) % 32;
-#define PAIR_ROW(i) min(row + i % 2 * 8 + lane / 4, p.rows - 1u)
-  if (!whole && l.channels_by_row) {
-    UNROLL for (int i = 0; i < 16; i++) pairs[i] = ((global const ushort *)from)[batch * l.bias_stride + PAIR_ROW(i)] * 0x10001u;
-    return;
-  }
-  UNROLL for (int i = 0; i < 16; i++) {
-    const uint start = whole ? batch * l.batch_stride + PAIR_ROW(i) * l.row_stride : batch * l.bias_stride;
-    pairs[i] = ((global const uint *)from)[(start + min(column + i / 2 * 8, p.columns - 8u)) / 2 + lane % 4];
-  }
-}
-#define READ_PAIRS(e, whole) \
-  uint pairs##e[16];         \
-  read_pairs(pairs##e, o.extras.extra##e, whole, o.layout, p, t.batch, row, column);
-#define EXTRA_OF_SUM(e, whole) , unpack(pairs##e[4 * i + j / 2], j % 2)
-
-// Rounds a warp's sums into its SLOTS of staging, 16 rows by 64 columns each, for the copy engine to write.
-INLINE void hand_over(Output o, global const void *map, Product p, Tile t, const float *sums, uint staging,
-                      uint *slot, uint top) {
-  const uint lane = get_local_id(0) % 32, least = o.layout.relu ? 0 : pack(-INFINITY, -INFINITY);
-  UNROLL for (int box = 0; box < SUMS / 32; box++) {
-    const uint row = top + 64 * (64 * box / TILE_N), column = t.column + 64 * box % TILE_N;
-    if (row >= p.rows || column >= p.columns) continue;
-    const uint from = staging + ++*slot % SLOTS * STAGING_BYTES;
-    EACH_EXTRA(READ_PAIRS)
-    if (leads()) AWAIT_STORES(SLOTS - 1);
-    sync_warp();
-    UNROLL for (int i = 0; i < 4; i++) {
-      uint pairs[4];
-      float eight[8];
-      UNROLL for (int j = 0; j < 8; j++) eight[j] = epilogue(sums[32 * box + 8 * i + j] EACH_EXTRA(EXTRA_OF_SUM));
-      UNROLL for (int j = 0; j < 4; j++) pairs[j] = larger(pack(eight[2 * j], eight[2 * j + 1]), least);
-      store_matrices(from + lane % 16 * 128 + ((2 * i + lane / 16) ^ lane % 8) * 16, pairs);
-    }
-    publish();
-    sync_warp();
-    if (leads()) store_box(map, column, row, t.batch, from);
-  }
-}
-
 INLINE void consume(Ring ring, int left_kind, int right_kind, uint warp, global const void *map, Product p, Output o,
                     int boxed) {
   const uint first_block = warp / 4 * DRAIN_BLOCKS, staging = ring.memory + RING_BYTES + warp * SLOTS * STAGING_BYTES;
+  const uint own_rows = 64 * first_block + warp % 4 * 16;
   uint slot = 0;
+  boxed &= TILE_N % 64 == 0;
   for (uint index = get_group_id(0); index < count_tasks(p); index += get_num_groups(0)) {
     const int stages = stages_of(p, index);
     float sums[SUMS];
     UNROLL for (int i = 0; i < SUMS; i++) sums[i] = 0, pin(sums + i);
     uint before = 0;
+    const int asks_at = boxed && index < p.whole && has_addend(o) ? min(1, stages - 1) : -1;
 #pragma unroll 1
     for (int stage = 0; stage < stages; stage++, advance(&ring)) {
       const uint at = (ring.memory & 0x3ffff) / 16 + ring.slot * (STAGE_BYTES / 16);
@@ -170,16 +114,19 @@ INLINE void consume(Ring ring, int left_kind, int right_kind, uint warp, global 
       AWAIT_MULTIPLIES(1);
       if (stage > 0 && leads()) arrive(empty(ring, before));
       before = ring.slot;
+      if (stage == asks_at) ask_for_addend(o, p, locate(p, index), staging, own_rows, 0);
     }
-    const Tile t = locate(p, index);  // its divisions hide behind the last multiplies
+    // These divisions and loads hide behind the last multiplies.
+    const Tile t = locate(p, index);
+    Channels channels;
+    if (boxed) read_channels(&channels, o, p, t, own_rows);
     AWAIT_MULTIPLIES(0);
     UNROLL for (int i = 0; i < SUMS; i++) pin(sums + i);
     if (leads()) arrive(empty(ring, before));
-    const uint top = t.row + 64 * first_block + warp % 4 * 16;
-    if (TILE_N % 64 == 0 && boxed && t.piece < 0) add_bias(o, p, t, sums, top), hand_over(o, map, p, t, sums, staging, &slot, top);
+    if (boxed && t.piece < 0) hand_over(o, map, p, t, sums, &channels, staging, &slot, own_rows);
     else {
       if (boxed && leads()) AWAIT_STORES(0);  // the tile before may still lie in the staging
-      drain(o, p, t, sums, staging, top, t.column, 64);
+      drain(o, p, t, sums, staging, t.row + own_rows, t.column, 64);
     }
   }
   if (leads()) AWAIT_STORES(0);

@@ -1,0 +1,26 @@
+"""Normalisation of many long groups, with a work-group for each."""
+
+from kernelpipe import Launch
+from kernelpipe.ops import Norm
+from kernelpipe.solver import Params
+
+from .norms import form_of_groups, norm_arguments
+from .pieces import LARGEST_INDEX, PiecesSolver
+from .sizes import flat_launch
+
+
+class NormTwice(PiecesSolver):
+    op = "norm"
+    space = {"ITEMS": [128, 256, 512, 1024]}
+    guesses = [{"ITEMS": items} for items in (512, 1024, 256)]
+
+    def applies(self, params: Params, problem: Norm) -> bool:
+        p = problem
+        return not p.channels_last and p.lines * max(p.length, params["ITEMS"]) < LARGEST_INDEX
+
+    def launches(self, params: Params, problem: Norm) -> list[Launch]:
+        name, items = f"norm_{form_of_groups(problem).name}", params["ITEMS"]
+        return [flat_launch(name, problem.lines * items, items, norm_arguments(problem))]
+
+    def tiles(self, params: Params) -> list[int]:
+        return [params["ITEMS"]]
