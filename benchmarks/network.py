@@ -9,9 +9,10 @@ MiniLM is downloaded, and the other weights are random. Each network has a resul
 own, so its first run tunes from nothing. A later run reuses the export and the tuning.
 
 A figure is the median of interleaved calls, each of which waits for its result. On a GPU the inputs and the
-outputs are on the device: kernelpipe copies them once, and the CUDA graph does not. An error is a share of
-the largest output, against onnxruntime or against PyTorch's eager mode in float32. The exit status is 1 if
-kernelpipe's is above both the type's tolerance and twice the peer's.
+outputs are on the device: kernelpipe copies them once, and the peer does not. The ratio is for a call on
+PyTorch's tensors, and one on pyopencl's arrays is printed too. An error is a share of the largest output,
+against onnxruntime or against PyTorch's eager mode in float32. The exit status is 1 if kernelpipe's is above
+both the type's tolerance and twice the peer's.
 """
 
 import argparse
@@ -36,6 +37,9 @@ TOLERANCES = {"float32": 1e-3, "float16": 1e-2}  # both sides may use Winograd
 IMAGE = 3, 224, 224
 Arrays = dict[str, np.ndarray]
 Call = Callable[[], Any]
+Sides = tuple[
+    dict[str, Call], list[np.ndarray]
+]  # ours first and the peer last; their outputs, then the reference
 
 
 class Suite(NamedTuple):
@@ -111,21 +115,20 @@ def subject_named(name: str, shape: tuple[int, ...], dtype: str, folder: Path) -
     return Subject(path, {"x": x}, module)
 
 
-def beside_onnxruntime(lib: Any, network: Any, subject: Subject) -> tuple[list[Call], list[np.ndarray]]:
-    """Return our call and the peer's; and our output, the peer's and the reference."""
+def beside_onnxruntime(lib: Any, network: Any, subject: Subject) -> Sides:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = lib.device.compute_units
     session = onnxruntime.InferenceSession(subject.path, options, providers=["CPUExecutionProvider"])
-    calls: list[Call] = [
-        lambda: next(iter(network(subject.inputs).values())),
-        lambda: session.run(None, subject.inputs)[0],
-    ]
-    return calls, [calls[0](), *[calls[1]()] * 2]
+    calls: dict[str, Call] = {
+        "kernelpipe": lambda: next(iter(network(subject.inputs).values())),
+        "onnxruntime": lambda: session.run(None, subject.inputs)[0],
+    }
+    return calls, [calls["kernelpipe"](), *[calls["onnxruntime"]()] * 2]
 
 
-def beside_compile(lib: Any, network: Any, subject: Subject) -> tuple[list[Call], list[np.ndarray]]:
+def beside_compile(lib: Any, network: Any, subject: Subject) -> Sides:
     start_torch(lib.queue)
     (output, (_, dtype)), x = *network.outputs.items(), torch.from_numpy(subject.inputs["x"]).cuda()
     module = subject.module.cuda()
@@ -142,8 +145,13 @@ def beside_compile(lib: Any, network: Any, subject: Subject) -> tuple[list[Call]
     with torch.cuda.graph(graph):
         y = compiled(x)
     inputs, out = {"x": to_device(lib.queue, subject.inputs["x"])}, empty(lib.queue, expected.shape, dtype)
+    tensor = torch.empty_like(y)
 
-    def ours() -> None:
+    def on_tensors() -> None:
+        network({"x": x}, out={output: tensor})
+        torch.cuda.synchronize()
+
+    def on_opencl() -> None:
         network(inputs, out={output: out})
         out.finish()
 
@@ -151,9 +159,10 @@ def beside_compile(lib: Any, network: Any, subject: Subject) -> tuple[list[Call]
         graph.replay()
         torch.cuda.synchronize()
 
-    ours()
-    theirs()
-    return [ours, theirs], [out.get(), y.cpu().numpy(), expected]
+    calls: dict[str, Call] = {"kernelpipe": on_tensors, "through OpenCL": on_opencl, "torch.compile": theirs}
+    for call in [*calls.values()] * WARM_UP:
+        call()
+    return calls, [tensor.cpu().numpy(), out.get(), y.cpu().numpy(), expected]
 
 
 def milliseconds(calls: list[Call], count: int) -> list[float]:
@@ -201,24 +210,20 @@ def main() -> None:
             took = time.perf_counter() - started
             print(f"{name} was tuned {'from nothing' if fresh else 'again'} in {took:.0f} s", flush=True)
         tuned.append((name, subject, results))
-    beside, peer = (
-        (beside_compile, "torch.compile") if device == "gpu" else (beside_onnxruntime, "onnxruntime")
-    )
+    beside = beside_compile if device == "gpu" else beside_onnxruntime
     for name, subject, results in tuned:
         lib = results.library() if results else kernelpipe.load(given.library)
-        calls, (*outputs, expected) = beside(lib, network := lib.network(subject.path), subject)
+        network = lib.network(subject.path)
+        with timing_lock(lib.device):  # the peer times its algorithms while it warms up
+            calls, (*outputs, expected) = beside(lib, network, subject)
+            times = milliseconds([*calls.values()], given.calls)
+            if given.layers:
+                print(network.explain())
         errors = [np.abs(each - expected).max() / np.abs(expected).max() for each in outputs]
-        wrong += [name] * (not errors[0] <= max(TOLERANCES[dtype], 2 * errors[1]))
-        with timing_lock(lib.device):
-            ours, theirs = milliseconds(calls, given.calls)
-        ratios.append(theirs / ours)
-        if given.layers:
-            print(network.explain())
-        print(
-            f"{name} in {dtype} on {lib.device.name}: kernelpipe {ours:.3f} ms (error {errors[0]:.1e}), "
-            f"{peer} {theirs:.3f} ms (error {errors[1]:.1e}), {ratios[-1]:.2f}×",
-            flush=True,
-        )
+        wrong += [name] * (not np.max(errors[:-1]) <= max(TOLERANCES[dtype], 2 * errors[-1]))
+        ratios.append(times[-1] / times[0])
+        sides = (f"{n} {t:.3f} ms (error {e:.1e})" for n, t, e in zip(calls, times, errors, strict=True))
+        print(f"{name} in {dtype} on {lib.device.name}: {', '.join(sides)}, {ratios[-1]:.2f}×", flush=True)
     print(f"Geometric mean {statistics.geometric_mean(ratios):.2f}×, lowest {min(ratios):.2f}×")
     if wrong:
         raise SystemExit(f"The outputs of {', '.join(wrong)} are wrong.")

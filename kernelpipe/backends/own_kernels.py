@@ -10,7 +10,7 @@ from kernelpipe.solver.headers import shared_source
 LARGEST_GROUP = 256
 
 
-def build_file(backend: Backend, path: Path, **defines: int) -> Program:
+def build_file(backend: Backend, path: Path, **defines: Any) -> Program:
     return backend.build(
         "".join(f"#define {name} {value}\n" for name, value in defines.items()) + shared_source(path)
     )
@@ -37,7 +37,7 @@ class OwnKernels:
     that is given, or else the usual one.
     """
 
-    def __init__(self, backend: Backend, path: Path, **defines: int) -> None:
+    def __init__(self, backend: Backend, path: Path, **defines: Any) -> None:
         self._backend, self.group = backend, defines.pop("GROUP", usual_group(backend))
         while True:
             program = build_file(backend, path, **defines, GROUP=self.group)

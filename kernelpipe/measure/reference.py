@@ -11,6 +11,7 @@ import numpy as np
 from kernelpipe.backends.base import Buffer, Program
 from kernelpipe.backends.execute import BoundPlan
 from kernelpipe.backends.own_kernels import build_file, fitting_group
+from kernelpipe.measure.epilogue_reference import finish_on_device
 from kernelpipe.measure.harness import Guarded, Harness, compared_as
 from kernelpipe.ops import Problem
 from kernelpipe.ops.dtypes import DTYPES
@@ -42,6 +43,9 @@ def make_reference(
         sums = _from_kernel(harness, problem.without_epilogue, inputs, launch)
         if problem.without_epilogue is problem or not sums.kind:
             return sums
+        buffers, gather = {name: b.inner for name, b in inputs.items()}, functools.partial(_gather, harness)
+        if on_device := finish_on_device(harness, problem, sums.outputs[problem.output], buffers, gather):
+            return Reference(sums.kind, {problem.output: on_device})
         shape = problem.tensors()[problem.output].shape
         parts = [
             harness.backend.read(part, np.empty(shape, np.float32)) for part in sums.outputs[problem.output]

@@ -14,6 +14,7 @@ import numpy as np
 
 from kernelpipe.errors import InputError, suggest
 from kernelpipe.ops.expression import Bounded, Expression, call, parse, result_type, statements
+from kernelpipe.ops.expression.opencl import bounded_statements
 from kernelpipe.ops.expression.verifying import referenced
 
 SUM = "sum"
@@ -58,6 +59,12 @@ def macros(text: str) -> str:
     body = statements(expression, ["float32"] * len(values), values, "float32")
     each = " ".join(f"F({at}, {int(name in WHOLE)})" for at, name in enumerate(names))
     return f"#define EACH_EXTRA(F) {each}\n#define EPILOGUE {body}\n"
+
+
+def bounded_steps(text: str) -> str | None:
+    """Return the STEPS of kernelpipe/measure/epilogue_reference.cl, if it can follow this epilogue."""
+    inputs = {name: (f"{'WHOLE' if name in WHOLE else 'PER_CHANNEL'}({name})", "0") for name in extras(text)}
+    return bounded_statements(parse(text), inputs | {SUM: ("sum", "sum_error")})
 
 
 def applied(

@@ -66,12 +66,17 @@ class SumOfProducts(Problem):
     def without_epilogue(self) -> Self:
         return self.replace(epilogue="") if self.epilogue else self
 
+    @property
+    def sum_error_terms(self) -> tuple[float, float]:
+        """What a sum may be off by before its epilogue, as factors on its magnitude and on its size."""
+        return self.error_terms[0], self.tf32 * 4 * TF32_ROUNDOFF
+
     def after_epilogue(self, exact: Any, magnitude: Any, inputs: Arrays) -> tuple[np.ndarray, np.ndarray]:
         if not self.epilogue:
             return exact, magnitude
         (plane, channels), shape = self.channel_steps, self.tensors()[self.output].shape
-        sums, unit = np.reshape(exact, (-1, channels, plane)), self.error_terms[0]
-        errors = unit * np.reshape(magnitude, sums.shape) + self.tf32 * 4 * TF32_ROUNDOFF * np.abs(sums)
+        sums, (unit, slack) = np.reshape(exact, (-1, channels, plane)), self.sum_error_terms
+        errors = unit * np.reshape(magnitude, sums.shape) + slack * np.abs(sums)
         arrays = {
             name: inputs[name].reshape(sums.shape if name in WHOLE else (channels, 1))
             for name in self.extra_inputs

@@ -70,3 +70,29 @@ def test_a_large_problems_reference_comes_from_the_kernels_sums(layout, queue, m
     found = fixture.harness.backend.read(fixture.reference.outputs["y"][0], np.empty(expected.shape, "f"))
     assert fixture.reference.kind == "device"
     np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("epilogue", "on_device"),
+    [
+        ("gelu(sum + bias)", True),
+        ("relu(scale * (sum + bias) + residual) ** 2 - 3", True),
+        ("silu(sum) * gate + sign(shift)", True),
+        ("leaky_relu(sum, 0.1)", False),
+        ("sqrt(sum)", False),
+        ("sum * 1e5", False),
+    ],
+)
+def test_the_device_finishes_a_reference_as_numpy_does_or_leaves_it_to_numpy(
+    epilogue, on_device, queue, monkeypatch
+):
+    monkeypatch.setattr(reference, "HOST_FLOPS", {True: 0, False: 0})
+    problem = Gemm(m=50, n=70, k=30, dtype="float16", epilogue=epilogue)
+    fixture = Fixture(harness := harness_for(queue), problem)
+    buffers = fixture.reference.outputs["c"]
+    assert (buffers[0] is harness.arena("finished values", 1).whole) == on_device
+    with np.errstate(all="ignore"):
+        values, magnitudes = problem.reference(for_reference(fixture.host_inputs()))
+    found = [harness.backend.read(buffer, np.empty(values.shape, "f")) for buffer in buffers]
+    np.testing.assert_allclose(found[0], values, rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(found[1], magnitudes, rtol=0.02)

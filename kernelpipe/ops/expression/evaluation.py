@@ -17,7 +17,7 @@ from kernelpipe.ops.expression.tree import CONSTANT, INPUT, Expression
 
 ULP = 2 * TYPES[FLOAT].roundoff
 # From here a value rounds to infinity.
-_OVERFLOW = {"float32": 2.0**128 - 2.0**103, "float16": 65520.0, "bfloat16": 2.0**128 - 2.0**119}
+OVERFLOW = {"float32": 2.0**128 - 2.0**103, "float16": 65520.0, "bfloat16": 2.0**128 - 2.0**119}
 
 
 class Bounded(NamedTuple):
@@ -45,7 +45,7 @@ def evaluate(expression: Expression, inputs: Mapping[str, Any], dtype: str | Non
             else:
                 row = primitive(step.fn)
                 found.append(_applied(row.numpy, args, row.ulps * (kind == FLOAT), floor=row.floor))
-        return _overflowed(found[-1], dtype) if dtype in _OVERFLOW else found[-1]
+        return _overflowed(found[-1], dtype) if dtype in OVERFLOW else found[-1]
 
 
 def _input(given: Any) -> Bounded:
@@ -98,7 +98,7 @@ def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _overflowed(x: Bounded, dtype: str) -> Bounded:
-    size, limit = np.abs(x.values), _OVERFLOW[dtype]
+    size, limit = np.abs(x.values), OVERFLOW[dtype]
     if not (may := size + x.errors >= limit).any():
         return x
     must = size - x.errors >= limit

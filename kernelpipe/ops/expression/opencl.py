@@ -4,8 +4,10 @@ None of a user's text gets here: inputs go by the names that the caller gives, a
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from kernelpipe.ops.dtypes import TYPES
+from kernelpipe.ops.expression.evaluation import ULP
 from kernelpipe.ops.expression.functions import CASTS
 from kernelpipe.ops.expression.lowering import FLOAT, Typed, computed_as, lowered, primitive
 from kernelpipe.ops.expression.tree import CONSTANT, INPUT, Expression, Number
@@ -33,6 +35,34 @@ def statements(expression: Expression, dtypes: Sequence[str], values: Sequence[s
             text = _call(program[at], program[step.args[-1]].dtype)
         lines.append(f"const V({held_as(dtype)}) v{at} = {text};")
     return " ".join([*lines, f"return v{len(program) - 1};"])
+
+
+def bounded_statements(expression: Expression, inputs: Mapping[str, tuple[str, str]]) -> str | None:
+    """Return `evaluate` in float64, or None if the expression has more than floats and their functions.
+
+    `inputs` has the text of each one's value and error. measure/epilogue_reference.cl has the rest.
+    """
+    program, lines = lowered(expression, (FLOAT,) * len(expression.names), FLOAT), []
+    for at, (step, dtype) in enumerate(program):
+        if step.fn == INPUT:
+            value, error = inputs[step.word]
+        elif step.fn == CONSTANT:
+            value, error = _constant(float(step.number), FLOAT), "0"
+        elif step.fn == FLOAT:
+            value, error = f"v{step.args[0]}", f"e{step.args[0]}"
+        elif dtype != FLOAT or step.fn in CASTS or step.fn == "where":
+            return None
+        else:
+            row, names = primitive(step.fn), [f"v{arg}" for arg in step.args]
+            value = row.floats.format(*names)
+            error = (
+                f"{row.ulps * ULP} * fmax(fabs(v{at}), {row.floor:f}) + {bool(row.ulps) * TYPES[FLOAT].tiny}"
+            )
+            for i, arg in enumerate(step.args):
+                ends = (row.floats.format(*names[:i], f"(v{arg} {s} e{arg})", *names[i + 1 :]) for s in "+-")
+                error += f" + change(v{at}, {', '.join(ends)})"
+        lines.append(f"const double v{at} = {value}, e{at} = {error}; usual &= fabs(v{at}) + e{at} < 1e38;")
+    return " ".join([*lines, f"value = v{at}, error = e{at};"])
 
 
 def _constant(number: Number, dtype: str) -> str:
