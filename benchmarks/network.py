@@ -77,10 +77,14 @@ def module_named(name: str) -> Any:
     import transformers
 
     torch.manual_seed(0)
+    # Under its own name, a traced attention gets a mask that hides nothing, and that slows the peer.
+    transformers.AttentionInterface.register("unmasked", transformers.AttentionInterface()["sdpa"])
+    unmasked = {"attn_implementation": "unmasked"}
     if name == "vit":
-        return FirstOutput(transformers.ViTForImageClassification(transformers.ViTConfig(num_labels=1000)))
+        config = transformers.ViTConfig(num_labels=1000, **unmasked)
+        return FirstOutput(transformers.ViTForImageClassification(config))
     if name == "bert":
-        return FirstOutput(transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False))
+        return FirstOutput(transformers.BertModel(transformers.BertConfig(**unmasked), add_pooling_layer=False))
     if name == "convnext_tiny":  # its default scale would hide the blocks' errors
         return torchvision.models.convnext_tiny(layer_scale=0.1)
     module = torchvision.models.get_model(name)

@@ -107,6 +107,8 @@ class Programs:
         run_once(backend, program, plan, buffers)
         for name, expected in expected_outputs(problem, for_reference(inputs)).items():
             got = backend.read(buffers[name], np.empty(tensors[name].shape, numpy_type(tensors[name].dtype)))
+            if problem.mirrored:  # the reference is from before the ReLU
+                expected = expected._replace(values=np.maximum(expected.values, 0))
             share = share_of_bound(got, expected, problem.error_terms_of(name))
             if not share <= variant.solver.error_factor(variant.params):
                 return f"gives wrong results on {problem.id}, {share:.3g} times the error bound"

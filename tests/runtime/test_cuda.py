@@ -155,6 +155,13 @@ def test_views_and_channels_last_give_numpys_results(on_mock):
 
 
 @pytest.mark.slow
+def test_convolution_with_a_relu_passes_its_check(on_mock):
+    image, w, bias = integers(2, 3, 6, 7), integers(4, 3, 3, 3), integers(4)
+    expected = np.maximum(on_mock.conv(image.array, w.array, bias.array), 0)
+    assert np.array_equal(on_mock.conv(image, w, bias, relu=True).array, expected)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"), [("skipped", "gives wrong results"), ("refused", "INVALID_PTX ptxas fatal")]
 )
