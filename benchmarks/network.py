@@ -84,7 +84,9 @@ def module_named(name: str) -> Any:
         config = transformers.ViTConfig(num_labels=1000, **unmasked)
         return FirstOutput(transformers.ViTForImageClassification(config))
     if name == "bert":
-        return FirstOutput(transformers.BertModel(transformers.BertConfig(**unmasked), add_pooling_layer=False))
+        return FirstOutput(
+            transformers.BertModel(transformers.BertConfig(**unmasked), add_pooling_layer=False)
+        )
     if name == "convnext_tiny":  # its default scale would hide the blocks' errors
         return torchvision.models.convnext_tiny(layer_scale=0.1)
     module = torchvision.models.get_model(name)
@@ -181,6 +183,14 @@ def milliseconds(calls: list[Call], count: int) -> list[float]:
     return [statistics.median(own) * 1e3 for own in times]
 
 
+def tuned(config: Path | None, subjects: list[Subject], device: str, folder: Path) -> Any:
+    workloads = [{"workload": s.path, "inputs": {k: x.shape for k, x in s.inputs.items()}} for s in subjects]
+    how, started = "again" if folder.exists() else "from nothing", time.perf_counter()
+    results = kernelpipe.tune(config, workloads=workloads, devices=[device], results=folder)
+    print(f"{folder.name} was tuned {how} in {time.perf_counter() - started:.0f} s", flush=True)
+    return results
+
+
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -190,6 +200,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--results", type=Path, default=Path("results/networks"))
     parser.add_argument("--config", type=Path, help="a search other than the default")
     parser.add_argument("--library", type=Path, help="use this one, and tune nothing")
+    parser.add_argument("--together", action="store_true", help="tune one library for all the networks")
     parser.add_argument("--batch", type=int, help="in place of the suite's")
     parser.add_argument("--calls", type=int, default=10, help=f"in each of {ROUNDS} rounds")
     parser.add_argument("--layers", action="store_true", help="print each layer's variant and time")
@@ -202,21 +213,18 @@ def arguments() -> argparse.Namespace:
 def main() -> None:
     given = arguments()
     (device, dtype, shapes), folder = SUITES[given.suite], given.results / given.suite
-    tuned, ratios, wrong = [], [], []
-    # All tuning comes first, while PyTorch has no hold on the card.
+    subjects, libraries, ratios, wrong = {}, {}, [], []
     for name in given.networks or shapes:
-        subject = subject_named(name, (given.batch or shapes[name][0], *shapes[name][1:]), dtype, folder)
-        workload = {"workload": subject.path, "inputs": {k: x.shape for k, x in subject.inputs.items()}}
-        keys = {"workloads": [workload], "devices": [device], "results": folder / name}
-        fresh, started, results = not (folder / name).exists(), time.perf_counter(), None
-        if not given.library:
-            results = kernelpipe.tune(given.config, **keys)
-            took = time.perf_counter() - started
-            print(f"{name} was tuned {'from nothing' if fresh else 'again'} in {took:.0f} s", flush=True)
-        tuned.append((name, subject, results))
+        subjects[name] = subject_named(
+            name, (given.batch or shapes[name][0], *shapes[name][1:]), dtype, folder
+        )
+    # All tuning comes first, while PyTorch has no hold on the card.
+    for names in [] if given.library else [[*subjects]] if given.together else [[n] for n in subjects]:
+        results = tuned(given.config, [subjects[name] for name in names], device, folder / "+".join(names))
+        libraries |= dict.fromkeys(names, results.folder / results.table("devices")["device"][0] / "library")
     beside = beside_compile if device == "gpu" else beside_onnxruntime
-    for name, subject, results in tuned:
-        lib = results.library() if results else kernelpipe.load(given.library)
+    for name, subject in subjects.items():
+        lib = kernelpipe.load(given.library or libraries[name])
         network = lib.network(subject.path)
         with timing_lock(lib.device):  # the peer times its algorithms while it warms up
             calls, (*outputs, expected) = beside(lib, network, subject)

@@ -107,11 +107,16 @@ def random_variant(solver, seed):
     return Variant(solver, allowed[0])
 
 
-def eagerly_splitting(name, device, folder):
-    """Return a solver that splits short sums. Its card has three units, so a group takes several tiles."""
+def on_hopper(name, device, folder):
+    """Return a solver for a card of three units, so that a group takes several tiles."""
     if not can_build():
         pytest.skip("the emulation needs a C compiler with _Float16, such as GCC 12")
-    solver = load_solver(find_solver(name), hopper(device, 3), emulated_include(folder / "include"))
+    return load_solver(find_solver(name), hopper(device, 3), emulated_include(folder / "include"))
+
+
+def eagerly_splitting(name, device, folder):
+    """Return such a solver that splits short sums."""
+    solver = on_hopper(name, device, folder)
     solver._divide.__globals__["divide"].__globals__["JOIN_LATENCY"] = 0
     return solver
 

@@ -235,7 +235,7 @@ class Model:
                 if op == "GatherND" and not any(each.i for each in node.attribute):  # ONNX's own is a loop
                     return [np.asarray(arrays[0][*np.moveaxis(arrays[1], -1, 0)])]
                 if op == "GatherElements":  # before ONNX 1.24 its own fails on an axis longer than 64
-                    places = [*np.indices(arrays[1].shape, sparse=True)]
+                    places: list[np.ndarray] = [*np.indices(arrays[1].shape, sparse=True)]
                     places[sum(each.i for each in node.attribute)] = arrays[1]
                     return [arrays[0][*places]]
                 with np.errstate(all="ignore"):

@@ -237,6 +237,10 @@ class Conv(SumOfProducts):
         for s in 3, 5, 7:  # depthwise, with channels that fill vectors
             base = {"n": 2, "c": 16, "h": 6, "w": 9, "k": 16, "r": 2, "s": s, "groups": 16, "bias": True}
             specs += [base | {"pad": s // 2}, base | {"stride": 2, "pad_left": 1, "residual": s == 5}]
+        for c, k, r, stride in (3, 72, 7, 2), (1, 8, 3, 1), (4, 104, 4, 4):  # first layers
+            base = {"n": 2, "c": c, "h": 19, "w": 37, "k": k, "r": r, "s": r, "stride": stride}
+            specs += [base, base | {"pad": r // 2, "bias": True, "relu": True}]
+            specs += [base | {"dilation": [1, 2], "pad_left": 1, "residual": True}]
         for n, c, h, k, r, groups in _RESIDUAL_EDGES:
             base = {"n": n, "c": c, "h": h, "w": h, "k": k, "r": r, "s": r, "pad": r // 2, "groups": groups}
             specs += [base | {"residual": True, "bias": fused, "relu": fused} for fused in (False, True)]

@@ -12,19 +12,25 @@ INLINE float mean_of(Line *line, bool squared, local float4 *meeting) {
   return across_line(line, sum, true, meeting) / line->length;
 }
 
-INLINE void normalise(NORM_ARGUMENTS, uint lanes, Form form, bool along, local float4 *meetings) {
+INLINE void normalise(NORM_ARGUMENTS, uint lanes, Form form, local float4 *meetings) {
+#ifdef SHAPE
+  SPECIALIZE(NormShape, p);
+  lanes = LANES;
+#endif
   Line line;
   load_line(&line, x, form, p.n * p.groups, p.length, lanes);
+  const uint first = p.groups > 1 ? line.index % p.groups * p.channels : 0;
+#define WEIGHTS(h) load_weights(scale, bias, p, form, first, min(place_in(&line, h), line.length - form.size), p.w)
+#define EARLY 0
+  Weights weights[4 * HELD];
+  if (EARLY) EACH_HELD(h, form) weights[h] = WEIGHTS(h);
   if (!p.rms) {
     const float mean = mean_of(&line, false, meetings);
     EACH_HELD(h, form) EACH_IN(i, form) piece_of(&line, h)[i] -= mean;
   }
   const float gain = rsqrt(mean_of(&line, true, meetings + MEETING_FLOATS / 4) + epsilon);
-  const uint first_channel = p.groups > 1 ? line.index % p.groups * p.channels : 0;
   EACH_HELD(h, form) {
-    const uint place = min(place_in(&line, h), line.length - form.size);
-    EACH_IN(i, form) piece_of(&line, h)[i] *= gain;
-    scale_and_bias(piece_of(&line, h), scale, bias, p, form, first_channel + (along ? place : place / p.w), along);
+    scale_and_bias(piece_of(&line, h), gain, EARLY ? weights[h] : WEIGHTS(h), form);
     store_held(y, &line, h);
   }
 }
@@ -32,6 +38,6 @@ INLINE void normalise(NORM_ARGUMENTS, uint lanes, Form form, bool along, local f
 #define NORM(name, form)                                                       \
   kernel GROUP_OF(ITEMS) void norm_##name(NORM_ARGUMENTS, int lanes) {         \
     local float4 meetings[MEETING_FLOATS / 2];                                 \
-    normalise(x, scale, bias, y, p, epsilon, lanes, form, p.w == 1, meetings); \
+    normalise(x, scale, bias, y, p, epsilon, lanes, form, meetings);           \
   }
 EACH_FORM(NORM, p.type)

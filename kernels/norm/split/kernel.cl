@@ -78,9 +78,10 @@ INLINE void apply(NORM_ARGUMENTS, global const float2 *statistics, Planes g, For
     EACH(j, IN_FLIGHT) {
       if (step + j >= s.steps) continue;
       const uint place = s.first + (step + j) * g.columns;
-      const uint channel = p.channels_last ? s.column : s.plane % p.groups * p.channels + place / p.w;
+      const Weights weights = p.channels_last ? load_weights(scale, bias, p, form, 0, s.column, 1)
+                                              : load_weights(scale, bias, p, form, s.plane % p.groups * p.channels, place, p.w);
       EACH_IN(i, form) values[j][i] = (values[j][i] - found[i].x) * found[i].y;
-      scale_and_bias(values[j], scale, bias, p, form, channel, p.channels_last || p.w == 1);
+      scale_and_bias(values[j], 1, weights, form);
       store_piece(y, s.plane * g.size + place, form, values[j]);
     }
   }

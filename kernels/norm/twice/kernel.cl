@@ -4,10 +4,12 @@
 #include "norm_pieces.h"
 
 #define IN_FLIGHT 4
+#define AHEAD 0
 #define EACH_TURN(first) for (uint first = get_local_id(0) * form.size; first < p.length; first += IN_FLIGHT * apart)
 #define EACH_INSIDE(j) EACH(j, IN_FLIGHT) if (first + j * apart < p.length)
 
 INLINE void normalise(NORM_ARGUMENTS, Form form, local Moments *each) {
+  SPECIALIZE(NormShape, p);
   const uint line = get_group_id(0), start = line * p.length, apart = ITEMS * form.size;
   float values[IN_FLIGHT][8];
   Moments all = {0, 0, 0};
@@ -24,8 +26,9 @@ INLINE void normalise(NORM_ARGUMENTS, Form form, local Moments *each) {
     EACH(j, IN_FLIGHT) load_piece(values[j], x, start + min(first + j * apart, p.length - (uint)form.size), form);
     EACH_INSIDE(j) {
       const uint place = first + j * apart;
-      EACH_IN(i, form) values[j][i] = (values[j][i] - found.x) * found.y;
-      scale_and_bias(values[j], scale, bias, p, form, line % p.groups * p.channels + place / p.w, p.w == 1);
+      if (AHEAD) warm_ahead(x, start + place + AHEAD * p.length - AHEAD_BYTES / 2, p.n * p.groups * p.length, form);
+      EACH_IN(i, form) values[j][i] -= found.x;
+      scale_and_bias(values[j], found.y, load_weights(scale, bias, p, form, line % p.groups * p.channels, place, p.w), form);
       store_piece(y, start + place, form, values[j]);
     }
   }

@@ -1,5 +1,7 @@
 """Normalisation of many long groups, with a work-group for each."""
 
+from typing import Any
+
 from kernelpipe import Launch
 from kernelpipe.ops import Norm
 from kernelpipe.solver import Params
@@ -17,6 +19,9 @@ class NormTwice(PiecesSolver):
     def applies(self, params: Params, problem: Norm) -> bool:
         p = problem
         return not p.channels_last and p.lines * max(p.length, params["ITEMS"]) < LARGEST_INDEX
+
+    def constants(self, params: Params, problem: Norm) -> dict[str, Any]:
+        return {"SHAPE": norm_arguments(problem)[4]}
 
     def launches(self, params: Params, problem: Norm) -> list[Launch]:
         name, items = f"norm_{form_of_groups(problem).name}", params["ITEMS"]

@@ -33,8 +33,28 @@ INLINE void store_held(global void *to, Line *line, int h) {
 
 #define SUM_OR_MAX(sum, a, b) ((sum) ? (a) + (b) : fmax(a, b))
 
-// Returns the sum, or the maximum, of a value over the line's work-items. The whole work-group must call it, and
-// each call needs MEETING_FLOATS of its own.
+// `across_line` returns the sum, or the maximum, of a value over the line's work-items. The whole work-group must
+// call it, and each call needs MEETING_FLOATS of its own.
+#ifdef __NV_CL_C_VERSION
+INLINE float across_warp(float value, bool sum, uint lanes) {
+  UNROLL for (uint bit = 1; bit < 32; bit *= 2) {
+    float other;
+    asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(value), "r"(bit));
+    if (bit < lanes) value = SUM_OR_MAX(sum, value, other);
+  }
+  return value;
+}
+
+INLINE float across_line(const Line *line, float value, bool sum, local float4 *meeting) {
+  local float *each = (local float *)meeting;
+  const uint item = get_local_id(0), warps = line->lanes / 32;
+  value = across_warp(value, sum, line->lanes);
+  if (warps < 2) return value;
+  if (item % 32 == 0) each[item / 32] = value;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  return across_warp(each[(item - line->lane) / 32 + (item & (warps - 1))], sum, warps);
+}
+#else
 INLINE float across_line(const Line *line, float value, bool sum, local float4 *meeting) {
   local float *each = (local float *)meeting;
   const uint item = get_local_id(0), first = item - line->lane;
@@ -52,3 +72,4 @@ INLINE float across_line(const Line *line, float value, bool sum, local float4 *
     if (4 * i < line->lanes) four = SUM_OR_MAX(sum, four, parts[i]);
   return SUM_OR_MAX(sum, SUM_OR_MAX(sum, four.x, four.y), SUM_OR_MAX(sum, four.z, four.w));
 }
+#endif

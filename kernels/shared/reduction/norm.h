@@ -8,7 +8,7 @@ typedef struct {
 
 #define NORM_ARGUMENTS                                                                              \
   global const void *restrict x, global const void *restrict scale, global const void *restrict bias, \
-      global void *restrict y, const NormShape p, float epsilon
+      global void *restrict y, NormShape p, float epsilon
 
 INLINE float scaled_and_biased(float value, global const void *scale, global const void *bias, NormShape p, int channel) {
   if (p.has_scale) value *= load(scale, channel, p.type);
