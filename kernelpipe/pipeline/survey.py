@@ -10,6 +10,7 @@ from kernelpipe.measure.lock import timing_lock
 from kernelpipe.measure.records import Record
 from kernelpipe.measure.screening import Screening
 from kernelpipe.ops import Problem
+from kernelpipe.ops.dtypes import DTYPES
 from kernelpipe.pipeline.job import Job
 from kernelpipe.pipeline.settings_types import QualifySettings
 
@@ -43,7 +44,8 @@ def _generate(job: Job, op: str) -> list[Problem]:
             if len(found) == job.settings(QualifySettings).shapes:
                 return list(found)
             rng = np.random.default_rng([job.settings(QualifySettings).seed, seed, turn])
-            by_kernel = problem.without_epilogue is problem and problem.reference_launch()
+            plain = problem.dtype in DTYPES and problem.without_epilogue is problem
+            by_kernel = plain and problem.reference_launch()
             most_bytes = on_device if by_kernel else min(on_device, MOST_HOST_BYTES)
             # A problem past the limits takes further steps, each only if it shrinks.
             shape = problem.nearby(rng)
