@@ -21,6 +21,7 @@ MARK = re.compile(
     re.IGNORECASE,
 )
 _NAMELESS = re.compile(r"MIOpenDriver(\.exe)?\s+-\w+\s+\d|\[LogCmd\w+\]", re.IGNORECASE)
+_LOGGED_CONV = re.compile(r"\[LogCmd(Find)?Convolution\]", re.IGNORECASE)
 _NAME = re.compile(r"(.+?)(b?fp\d+|b?f\d+|int\d+)?")
 
 Flags = dict[str, str]
@@ -256,6 +257,10 @@ def _calls(text: str) -> Iterator[Call]:
         return
     for found in MARK.finditer(text):
         flags = found["flags"]
+        # MIOpen logs these after a convolution's sizes. The driver's defaults would stand in for lost ones.
+        if _LOGGED_CONV.search(text) and not {"-F", "-t"} & {*words_of(flags)}:
+            yield unread("a line of MIOpen's log is cut short")
+            continue
         if "[pooling_logging_cmd]" in lower:  # it writes -F 0 for a backward call, and not for both passes
             flags = flags.replace("-F 0", "-F 2")
         kind = Kind.SEARCH if "[logcmdfind" in lower else Kind.ECHO if found["echo"] else Kind.CALL

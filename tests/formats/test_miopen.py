@@ -87,6 +87,14 @@ def test_a_bad_command_is_refused_with_its_line(read, flags, message):
         read(f"{CONV}\n{CONV} {flags}")
 
 
+def test_a_logged_convolution_that_is_cut_between_flags_is_not_read(read):
+    logged = f"MIOpen(HIP): Command [LogCmdConvolution] {CONV}"
+    (item,), (cut,) = read(f"{logged}\n{logged.partition(' -k')[0]}\n")
+    assert item.weight == 1
+    assert cut.op == "unread"
+    assert "cut short" in cut.reason
+
+
 def test_tensorop_reads_its_function_and_scalars(read):
     log = "MIOpenDriver tensoropfp16 -n 8 -o 3 -B 0.5 -G 0.25\nMIOpenDriver tensorop -o 1 -v 2\n"
     (item,), (scale,) = read(log)
