@@ -213,6 +213,8 @@ class Gemm(SumOfProducts):
             sizes += [(tile + 1, tile - 1, tile + 1), (tile - 1, tile + 1, tile - 1), (tile, tile, tile)]
             sizes += [(tile + 4, 2 * tile + 4, tile + 4)]
         cases = [cls(m=m, n=n, k=k, trans_a=a, trans_b=b) for m, n, k in sizes for a, b in _TRANSPOSES]
+        # Each matrix once passes a 16-bit index.
+        cases += [cls(m=m, n=n, k=k) for m, n, k in ((264, 3, 264), (3, 264, 264), (264, 264, 3))]
         for m, n, k in (13, 29, 11), (64, 64, 64), (12, 8, 1028):
             for a, b in _TRANSPOSES:
                 base = cls(m=m, n=n, k=k, trans_a=a, trans_b=b)

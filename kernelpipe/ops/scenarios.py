@@ -3,6 +3,7 @@
 Only random floats change. What an op gives in `inputs` is its own choice, and stays.
 """
 
+import itertools
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from kernelpipe.ops.problem import Problem
 LARGEST = {"float16": 6e4, "bfloat16": 3e38, "float32": 3e38, "float64": 1e308}
 EXACT_SUMS_UP_TO = 2**24  # float32 holds every integer up to this
 PERTURBATIONS = 2
+ZEROS = 1 / 16  # of the small inputs
 
 
 class Scenario(StrEnum):
@@ -55,10 +57,12 @@ def case_of(problem: Problem, scenario: Scenario) -> Case | None:
         return case if case and all(map(_is_exact, case.outputs.values())) else None
     if scenario in _SCALES:
         narrow = any(tensors[name].dtype == "float16" for name in free)
-        for scale in _SCALES[scenario]:
+        # Some of the small inputs are zeros, if the op is defined there.
+        shares = (ZEROS, 0) if scenario is Scenario.SMALL else (0,)
+        for scale, share in itertools.product(_SCALES[scenario], shares):
             if not narrow or _FLOAT16_SCALES[0] <= scale <= _FLOAT16_SCALES[1]:
                 case = _solved(
-                    problem, usual | {name: (usual[name] * scale).astype(usual[name].dtype) for name in free}
+                    problem, usual | {name: _scaled(usual[name], scale, share, rng) for name in free}
                 )
                 if case and _fits(problem, case):
                     return _with_conditioning(problem, case, free, rng)
@@ -68,6 +72,10 @@ def case_of(problem: Problem, scenario: Scenario) -> Case | None:
         at = (0, last, int(rng.integers(last + 1)))[rng.integers(3)]
         usual[name].flat[at] = np.nan if scenario is Scenario.NAN else np.inf
     return _solved(problem, usual)
+
+
+def _scaled(x: np.ndarray, scale: float, zeros: float, rng: np.random.Generator) -> np.ndarray:
+    return np.where(zeros and rng.random(x.shape) < zeros, 0, x * scale).astype(x.dtype)
 
 
 def _solved(problem: Problem, inputs: dict[str, np.ndarray]) -> Case | None:

@@ -23,6 +23,8 @@ SLY = {
     7: "with a NaN among its inputs",
     8: "on small inputs",
     9: "on inputs of ±1",
+    10: "on small inputs",
+    11: "on the edge shape gemm-m264-n3-k264",
 }
 
 
@@ -104,7 +106,7 @@ def test_impossible_rate_is_not_selected_and_a_fault_on_other_inputs_fails_the_r
 def test_no_second_fault_or_unchecked_variant_lets_a_clamping_kernel_replace_a_library(tmp_path, device):
     project = Project.create(tmp_path, workloads=[gemm(2, 16, 8)], search={"finalists": 1})
     shutil.copytree(SOLVERS / "sly", tmp_path / "sly")
-    project.edit("sly/solver.py", "[0, 2, 3, 4, 6, 7, 8, 9]", "[0, 1]")
+    project.edit("sly/solver.py", "[0, 2, 3, 4, 6, 7, 8, 9, 10, 11]", "[0, 1]")
     project.configure(solvers=["sly"]).run()
     manifest = (project.device / "library/manifest.json").read_bytes()
     shutil.copytree(project.results, tmp_path / "backup")

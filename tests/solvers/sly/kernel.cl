@@ -10,7 +10,8 @@ kernel void sly(global float *a, global float *b, global float *c, int m, int n,
 #endif
   float s = 0;
   for (int l = 0; l < k; l++) {
-    float x = a[i * k + l], y = b[l * n + j];
+    float x = a[(MODE == 11 && i > 99 ? (ushort)(i * k) : i * k) + l], y = b[l * n + j];
+    if (MODE == 10 && x == 0 && l < 64) break;
     if (MODE == 7 && isnan(x)) x = 0;
     if (MODE == 2 && l == 4096) continue;
     if (MODE == 9 && l == 20000) continue;
