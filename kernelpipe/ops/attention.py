@@ -13,7 +13,7 @@ from kernelpipe.errors import InputError, suggest
 from kernelpipe.ops.attention_cases import edge_cases
 from kernelpipe.ops.dtypes import DTYPES, TYPES
 from kernelpipe.ops.fields import coerced
-from kernelpipe.ops.problem import ROUNDOFFS, Arrays, Problem, Reader, Tensor, scaled
+from kernelpipe.ops.problem import ROUNDOFFS, Arrays, Problem, Reader, Tensor, scaled, shrunk_size
 from kernelpipe.ops.views import View, packed_strides
 
 MASKS = ("none", "additive", "boolean")  # in the order of the numbers by which kernels know them
@@ -282,3 +282,19 @@ class Attention(Problem):
         return self.replace(
             batch=batch, q_len=q_len, k_len=k_len, mask_shape=mask_shape, diagonal=diagonal, **packed
         )
+
+    def shrunk(self, limit: int) -> Self:
+        batch, kv_heads = min(self.batch, 2), min(self.kv_heads, 2)
+        q_len, k_len = shrunk_size(self.q_len, limit), shrunk_size(self.k_len, limit)
+        scores = batch, self.heads // self.kv_heads * kv_heads, q_len, k_len
+        mask_shape = [new if old > 1 else 1 for new, old in zip(scores, self.mask_shape, strict=False)]
+        small = self.replace(
+            **dict(zip(("batch", "heads", "q_len", "k_len"), scores, strict=True)),
+            **{f"{name}_strides": () for name in self.views},
+            **{f"{name}_offset": view.offset % 64 for name, view in self.views.items()},
+            kv_heads=kv_heads,
+            mask_shape=mask_shape,
+            diagonal=k_len - q_len if self.diagonal else 0,
+        )
+        views = self.views.items()
+        return small.replace(**{f"{n}_strides": view.steps_for(small.views[n].shape) for n, view in views})

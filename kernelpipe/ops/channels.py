@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.ops.pool import with_other_planes
-from kernelpipe.ops.problem import Arrays, Problem, Tensor
+from kernelpipe.ops.problem import Arrays, Problem, Tensor, shrunk_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +31,9 @@ class AcrossChannels(Problem):
     @property
     def extents(self) -> tuple[int, int, int, int]:
         return 1, self.n, self.h * self.w, self.c
+
+    def shrunk(self, limit: int) -> Self:
+        return self.replace(n=shrunk_size(self.n, limit) if self.h * self.w == 1 else min(self.n, 2))
 
     def nearby(self, rng: np.random.Generator) -> Self:
         return with_other_planes(self, rng)

@@ -280,6 +280,11 @@ class Conv(SumOfProducts):
         c, k = (groups * shrunk_size(size // self.groups, limit) for size in (self.c, self.k))
         return self.replace(n=min(self.n, 2), h=max(h, 1), w=max(w, 1), groups=groups, c=c, k=k)
 
+    def lopsided(self, limit: int) -> list[Self]:
+        small = self.shrunk(limit)
+        deep = small.replace(c=self.c // self.groups * small.groups)
+        return [deep, *(small.replace(n=shrunk_size(self.n, most)) for most in (32, 64))]
+
     def _stored(self, outer: Any, channel: Any, row: Any, column: Any) -> tuple[Any, ...]:
         return (outer, channel, row, column) if self.layout == "nchw" else (outer, row, column, channel)
 

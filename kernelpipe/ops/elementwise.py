@@ -25,7 +25,7 @@ from kernelpipe.ops.expression import CASTS, Expression, parse
 from kernelpipe.ops.expression.opencl import held_as, statements
 from kernelpipe.ops.expression.verifying import id_words, is_partial, referenced, telling_values
 from kernelpipe.ops.fields import LARGEST_EXTENT, coerced
-from kernelpipe.ops.problem import Arrays, Problem, Tensor, scaled, shrunk_size
+from kernelpipe.ops.problem import Arrays, Problem, Tensor, scaled, shrunk_shape
 from kernelpipe.ops.views import View, merged_axes, packed_strides
 
 OUT = "out"
@@ -233,16 +233,10 @@ class Elementwise(Problem):
         return self._resized([scaled(size, rng) if size > 1 else 1 for size in self.shape])
 
     def shrunk(self, limit: int) -> Self:
-        shape = [shrunk_size(size, limit) for size in self.shape]
-        for axis in range(len(shape) - 1):
-            shape[axis] = shape[axis] if math.prod(shape) <= 8 * limit**2 else min(shape[axis], 2)
-        return self._resized(shape)
+        return self._resized(shrunk_shape(self.shape, limit))
 
     def _resized(self, shape: list[int]) -> Self:
-        found = []
-        for view in self.views.values():
-            own = [size if step else 1 for size, step in zip(shape, view.steps, strict=True)]
-            found.append(View(tuple(own), view.strides_for(own)).steps)
+        found = [view.steps_for(shape) for view in self.views.values()]
         return self.replace(shape=shape, strides=sum(found[:-1], ()), out_strides=found[-1])
 
 

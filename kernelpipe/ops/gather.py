@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.ops.dtypes import DTYPES, TYPES
-from kernelpipe.ops.problem import Arrays, Problem, Tensor, scaled
+from kernelpipe.ops.problem import Arrays, Problem, Tensor, scaled, shrunk_size
 
 SURVEYED_ELEMENTS = 2**22  # the reference runs on the host, so generated shapes stay near this size
 
@@ -95,3 +95,6 @@ class Gather(Problem):
         extent = min(self.extent, max(2, SURVEYED_ELEMENTS // inner))
         outer = min(self.outer, max(1, SURVEYED_ELEMENTS // (max(count, extent) * inner)))
         return self.replace(outer=outer, extent=extent, count=count, inner=inner)
+
+    def shrunk(self, limit: int) -> Self:
+        return self.replace(**{name: shrunk_size(getattr(self, name), limit) for name in self.size_fields})

@@ -245,6 +245,10 @@ class Gemm(SumOfProducts):
         sizes = {name: shrunk_size(getattr(self, name), limit) for name in "mnk"}
         return self._resized(batch=min(self.batch, limit // 16), **sizes)
 
+    def lopsided(self, limit: int) -> list[Self]:
+        small = self.shrunk(limit)
+        return [small._resized(k=self.k), small._resized(m=shrunk_size(self.m, 32 * limit))]
+
     def _spaced(self, pad: int, offset: int, gap: int = 0) -> Self:
         """Return a packed problem with room after each row, before the first and after each matrix."""
         fields: dict[str, int] = {}

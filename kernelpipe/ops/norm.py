@@ -10,7 +10,7 @@ import numpy as np
 
 from kernelpipe.errors import InputError
 from kernelpipe.ops.pool import SURVEYED_ELEMENTS
-from kernelpipe.ops.problem import LARGEST_EXTENT, Arrays, Problem, Tensor, scaled
+from kernelpipe.ops.problem import LARGEST_EXTENT, Arrays, Problem, Tensor, scaled, shrunk_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,3 +126,7 @@ class Norm(Problem):
         c, w = (scaled(self.c, rng), 1) if self.w == self.groups == 1 else (self.c, scaled(self.w, rng))
         most = max(1, self.n // 2, SURVEYED_ELEMENTS // (c * w))
         return self.replace(n=min(scaled(self.n, rng), most), c=c, w=w)
+
+    def shrunk(self, limit: int) -> Self:
+        n = shrunk_size(self.n, limit) if self.w == 1 else min(self.n, 2)
+        return self.replace(n=n, w=shrunk_size(self.w, limit**2))

@@ -9,7 +9,7 @@ import numpy as np
 from kernelpipe.errors import InputError, suggest
 from kernelpipe.ops.conv import Conv
 from kernelpipe.ops.format_1 import pool_shape
-from kernelpipe.ops.problem import LARGEST_EXTENT, Arrays, Problem, Tensor, problem_from, scaled
+from kernelpipe.ops.problem import LARGEST_EXTENT, Arrays, Problem, Tensor, problem_from, scaled, shrunk_size
 
 FUNCTIONS = ("max", "avg")
 SURVEYED_ELEMENTS = 2**22  # the reference runs on the host, so generated shapes stay near this size
@@ -172,6 +172,9 @@ class Pool(Problem):
         if cls.op == Pool.op:
             specs += [spec | {"c": c, "channels_last": True} for spec in specs[:11:2] for c in (3, 24)]
         return [problem_from({"op": cls.op, "fn": fn} | spec) for spec in specs for fn in FUNCTIONS]
+
+    def shrunk(self, limit: int) -> Self:
+        return self.replace(n=min(self.n, 2), c=shrunk_size(self.c, limit))
 
     def nearby(self, rng: np.random.Generator) -> Self:
         return with_other_planes(self, rng)

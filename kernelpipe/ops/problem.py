@@ -189,6 +189,10 @@ class Problem:
         """Return a problem with the same macros and sizes up to about `limit`, to check a new build on."""
         return self
 
+    def lopsided(self, limit: int) -> list[Self]:
+        """Return others that stay large in one way, since a solver may split a sum by its work's shape."""
+        return []
+
     @property
     def extents(self) -> tuple[int, int, int, int]:
         """The work as a batched matrix product: batch, rows, columns and reduction length."""
@@ -356,3 +360,10 @@ def scaled(size: int, rng: np.random.Generator) -> int:
 def shrunk_size(size: int, limit: int) -> int:
     """Return a size near the limit, or the size itself. It stays as aligned or ragged as it was."""
     return min(size, limit // 32 * 32 + size % 32)
+
+
+def shrunk_shape(sizes: Sequence[int], limit: int) -> list[int]:
+    shape = [shrunk_size(size, limit) for size in sizes]
+    for axis in range(len(shape) - 1):
+        shape[axis] = shape[axis] if math.prod(shape) <= 8 * limit**2 else min(shape[axis], 2)
+    return shape

@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelpipe.errors import InputError, suggest
 from kernelpipe.ops.dtypes import DTYPES, TYPES
-from kernelpipe.ops.problem import LARGEST_EXTENT, Arrays, Problem, Tensor, scaled
+from kernelpipe.ops.problem import LARGEST_EXTENT, Arrays, Problem, Tensor, scaled, shrunk_shape
 from kernelpipe.ops.views import View, packed_strides
 
 # In the order of the numbers by which kernels know them.
@@ -201,6 +201,10 @@ class Reduce(Problem):
     @classmethod
     def long_sums(cls, length: int) -> list[Self]:
         return [cls(fn="sum", shape=shape, axes=(1,)) for shape in ((2, length), (1, length, 8))]
+
+    def shrunk(self, limit: int) -> Self:
+        shape = shrunk_shape(self.shape, limit)
+        return self.replace(shape=shape, strides=self.view.steps_for(shape), offset=self.offset % 64)
 
     def nearby(self, rng: np.random.Generator) -> Self:
         shape, varied = list(self.shape), [axis for axis, size in enumerate(self.shape) if size > 1]

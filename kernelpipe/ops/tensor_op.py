@@ -12,7 +12,7 @@ import numpy as np
 from kernelpipe.errors import InputError, suggest
 from kernelpipe.ops.dtypes import DTYPES, TYPES
 from kernelpipe.ops.format_1 import MOST_AXES, TENSOR_OP_OPTIONAL, tensor_op_arguments
-from kernelpipe.ops.problem import Arrays, Problem, Reader, Tensor, scaled
+from kernelpipe.ops.problem import Arrays, Problem, Reader, Tensor, scaled, shrunk_shape
 from kernelpipe.ops.views import Axis, View, merged, packed_strides
 
 FUNCTIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
@@ -236,6 +236,17 @@ class TensorOp(Problem):
     @classmethod
     def long_sums(cls, length: int) -> list[Self]:
         return [cls(fn="mul", shape=(1, 1, 8), b_shape=(1, length, 8), squash=True)]
+
+    def shrunk(self, limit: int) -> Self:
+        if self.squash:
+            return self
+        shape = shrunk_shape(self.shape, limit)
+        b_shape = [new if old > 1 else 1 for new, old in zip(shape, self.b_shape, strict=True)]
+        fields: dict[str, Any] = {}
+        for name in "bc" if self.in_place else "abc":
+            fields[f"{name}_strides"] = self.view(name).steps_for(b_shape if name == "b" else shape)
+            fields[f"{name}_offset"] = self.view(name).offset % 64
+        return self.replace(shape=shape, b_shape=b_shape, **fields)
 
     def nearby(self, rng: np.random.Generator) -> Self:
         shape = tuple(scaled(size, rng) if size > 1 else 1 for size in self.shape)

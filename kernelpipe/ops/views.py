@@ -82,6 +82,11 @@ class View(NamedTuple):
         strides = packed_strides([shape[axis] for axis in order])
         return tuple(strides[order.index(axis)] for axis in range(len(shape)))
 
+    def steps_for(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """The same, but an axis that repeats one element still does."""
+        own = tuple(size if step else 1 for size, step in zip(shape, self.steps, strict=True))
+        return View(own, self.strides_for(own)).steps
+
     def of(self, buffer: np.ndarray) -> np.ndarray:
         flat = buffer.reshape(-1)[self.offset :]
         return np.lib.stride_tricks.as_strided(flat, self.shape, [s * flat.itemsize for s in self.steps])

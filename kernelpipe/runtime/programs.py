@@ -138,5 +138,6 @@ def kernels_of(plan: Plan) -> tuple[str, ...]:
 
 
 def _small_case(variant: Variant, problem: Problem, kernels: tuple[str, ...]) -> Problem:
-    cases = map(problem.shrunk, CHECKED_SIZES)
+    others = (case for limit in CHECKED_SIZES for case in problem.lopsided(limit))
+    cases = [*map(problem.shrunk, CHECKED_SIZES), *sorted(others, key=lambda case: case.flops)]
     return next((p for p in cases if variant.applies(p) and kernels_of(variant.plan(p)) == kernels), problem)
