@@ -12,6 +12,7 @@ import numpy as np
 
 from kernelpipe.errors import InputError, NotSupported, excerpt
 from kernelpipe.graph.ir import Shape
+from kernelpipe.graph.mended_nodes import MENDED
 from kernelpipe.graph.tracing import SMALL
 
 OPSET = 13  # an older model is converted to this one. Since then, the supported ops have only gained options
@@ -230,16 +231,17 @@ class Model:
 
             return ReferenceEvaluator(graph, {"": opset})
 
+        def own(*arrays: np.ndarray | None) -> list[np.ndarray]:
+            return reference().run(None, {n: a for n, a in zip(node.input, arrays, strict=False) if n})
+
+        mended = MENDED.get(op) if opset >= OPSET else None  # older nodes take other inputs
+        attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+
         def evaluate(*arrays: np.ndarray) -> list[np.ndarray]:
             try:
-                if op == "GatherND" and not any(each.i for each in node.attribute):  # ONNX's own is a loop
-                    return [np.asarray(arrays[0][*np.moveaxis(arrays[1], -1, 0)])]
-                if op == "GatherElements":  # before ONNX 1.24 its own fails on an axis longer than 64
-                    places: list[np.ndarray] = [*np.indices(arrays[1].shape, sparse=True)]
-                    places[sum(each.i for each in node.attribute)] = arrays[1]
-                    return [arrays[0][*places]]
+                inputs = [*map(dict(zip(names[0], arrays, strict=True)).get, node.input)]
                 with np.errstate(all="ignore"):
-                    results = reference().run(None, dict(zip(names[0], arrays, strict=True)))
+                    results = mended(own, attributes, *inputs) if mended else own(*inputs)
                 return [np.asarray(result, order="C") for result in results]
             except Exception as error:
                 raise NotSupported(op, f"its constant result cannot be computed: {_line(error)}") from None
