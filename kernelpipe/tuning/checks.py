@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from itertools import cycle, islice, product, starmap
+from itertools import cycle, islice, product
 from typing import NamedTuple
 
 from kernelpipe.ops import Problem
@@ -11,6 +11,7 @@ from kernelpipe.solver import Variant
 
 LONG_SUM = 2**17 + 3  # past a 16-bit count, and no multiple of a tile
 LONGEST_SUM = 2**23  # a workload's longer sums are checked at this length, which float32 still adds exactly
+LARGEST_SCENARIO_BYTES, SHRUNK_TO = 2**24, 160
 SAMPLED = 8  # one edge shape in so many gets one scenario
 SCENARIOS = [scenario for scenario in Scenario if scenario]
 
@@ -51,7 +52,8 @@ def wider_checks(
         # lacks, they share the scenarios.
         own = [problem for problem in shapes if problem.form_values == form]
         turns = islice(zip(cycle(own), cycle(SCENARIOS)), max(len(own), len(SCENARIOS)))
-        checks += starmap(Check, product(own, SCENARIOS) if form in smallest else turns)
+        for problem, scenario in product(own, SCENARIOS) if form in smallest else turns:
+            checks += [Check(each, scenario) for each in _affordable(variant, applies, edges, problem)]
     for problem in edges:
         turn, rest = divmod(zlib.crc32(problem.id.encode()), SAMPLED)
         checks += [] if rest else [Check(problem, SCENARIOS[turn % len(SCENARIOS)])]
@@ -61,6 +63,17 @@ def wider_checks(
         # Work-groups that run for long are sure to run at once, which shows a race between them.
         checks.append(Check(long, Scenario.INTEGERS, SOME))
     return list(dict.fromkeys(checks))
+
+
+def _affordable(
+    variant: Variant, applies: Callable[[Problem], bool], edges: Sequence[Problem], problem: Problem
+) -> list[Problem]:
+    """numpy makes a scenario's reference, which would take many seconds at a large size."""
+    if problem.bytes <= LARGEST_SCENARIO_BYTES:
+        return [problem]
+    if variant.specialised_for:  # the variant that it was made from answers for it
+        return []
+    return [small if edges and applies(small := problem.shrunk(SHRUNK_TO)) else problem]
 
 
 def _long_sums(solved: Sequence[Problem]) -> list[Problem]:

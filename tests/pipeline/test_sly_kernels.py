@@ -131,3 +131,14 @@ def test_solver_that_needs_whole_tiles_still_gets_a_long_sum(width, terms):
     assert max(c.problem.k for c in checks if c.scenario == Scenario.INTEGERS and c.repeats) >= max(
         terms, 2**17
     )
+
+
+def test_a_type_with_no_edge_shape_meets_every_scenario_at_a_small_size():
+    variant, large = (
+        Variant(load_solver(SOLVERS / "sly"), {"MODE": 0}),
+        Gemm(m=4096, n=4096, k=8, dtype="float16"),
+    )
+    checks = wider_checks(variant, lambda p: True, [Gemm(m=1, n=1, k=1)], [large])
+    met = [c for c in checks if c.problem.dtype == "float16" and c.scenario and not c.repeats]
+    assert {c.scenario for c in met} == {*Scenario} - {Scenario.USUAL}
+    assert max(c.problem.bytes for c in met) < large.bytes / 100
