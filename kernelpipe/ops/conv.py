@@ -237,6 +237,9 @@ class Conv(SumOfProducts):
         for s in 3, 5, 7:  # depthwise, with channels that fill vectors
             base = {"n": 2, "c": 16, "h": 6, "w": 9, "k": 16, "r": 2, "s": s, "groups": 16, "bias": True}
             specs += [base | {"pad": s // 2}, base | {"stride": 2, "pad_left": 1, "residual": s == 5}]
+        base = {"n": 2, "c": 12, "h": 17, "w": 10, "k": 12, "r": 3, "s": 3, "groups": 12, "stride": 2}
+        specs += [base | {"stride": 1, "pad": 1}, base | {"pad": 1, "bias": True, "relu": True}]
+        specs += [base | {"residual": True}]
         specs.append({"n": 2, "c": 1, "h": 70, "w": 70, "k": 7, "r": 1, "s": 1})  # y passes a 16-bit index
         for c, k, r, stride in (3, 72, 7, 2), (1, 8, 3, 1), (4, 104, 4, 4):  # first layers
             base = {"n": 2, "c": c, "h": 19, "w": 37, "k": k, "r": r, "s": r, "stride": stride}

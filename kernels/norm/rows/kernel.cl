@@ -9,7 +9,7 @@ INLINE float mean_of(Line *line, bool squared, local float4 *meeting) {
     EACH_IN(i, line->form) part += piece_of(line, h)[i] * (squared ? piece_of(line, h)[i] : 1);
     sum += is_inside(line, h) ? part : 0;
   }
-  return across_line(line, sum, true, meeting) / line->length;
+  return across_line(line->lanes, sum, true, meeting) / line->length;
 }
 
 INLINE void normalise(NORM_ARGUMENTS, uint lanes, Form form, local float4 *meetings) {
@@ -19,18 +19,15 @@ INLINE void normalise(NORM_ARGUMENTS, uint lanes, Form form, local float4 *meeti
 #endif
   Line line;
   load_line(&line, x, form, p.n * p.groups, p.length, lanes);
-  const uint first = p.groups > 1 ? line.index % p.groups * p.channels : 0;
-#define WEIGHTS(h) load_weights(scale, bias, p, form, first, min(place_in(&line, h), line.length - form.size), p.w)
-#define EARLY 0
-  Weights weights[4 * HELD];
-  if (EARLY) EACH_HELD(h, form) weights[h] = WEIGHTS(h);
   if (!p.rms) {
     const float mean = mean_of(&line, false, meetings);
     EACH_HELD(h, form) EACH_IN(i, form) piece_of(&line, h)[i] -= mean;
   }
   const float gain = rsqrt(mean_of(&line, true, meetings + MEETING_FLOATS / 4) + epsilon);
+  const uint first = p.groups > 1 ? line.index % p.groups * p.channels : 0;
   EACH_HELD(h, form) {
-    scale_and_bias(piece_of(&line, h), gain, EARLY ? weights[h] : WEIGHTS(h), form);
+    const uint place = min(place_in(&line, h), line.length - form.size);
+    scale_and_bias(piece_of(&line, h), gain, load_weights(scale, bias, p, form, first, place, p.w), form);
     store_held(y, &line, h);
   }
 }

@@ -63,8 +63,12 @@ kernel GROUP_OF(ITEMS) void join(global const Moments *restrict parts, global fl
   Moments all = {0, 0, 0};
   for (uint i = item; i < bands * run; i += ITEMS)
     all = joined(all, parts[((line / runs * bands + i / run) * runs + line % runs) * run + i % run]);
-  all = across_group(all, each);
-  if (item == 0) statistics[line] = mean_and_gain(all, epsilon);
+  for (uint rest = ITEMS / 2; rest > 0; rest /= 2) {
+    if (item >= rest && item < 2 * rest) each[item] = all;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (item < rest) all = joined(all, each[item + rest]);
+  }
+  if (item == 0) statistics[line] = (float2)(all.mean, rsqrt(all.spread / all.count + epsilon));
 }
 
 INLINE void apply(NORM_ARGUMENTS, global const float2 *statistics, Planes g, Form form) {

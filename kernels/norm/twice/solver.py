@@ -13,8 +13,11 @@ from .sizes import flat_launch
 
 class NormTwice(PiecesSolver):
     op = "norm"
-    space = {"ITEMS": [128, 256, 512, 1024]}
-    guesses = [{"ITEMS": items} for items in (512, 1024, 256)]
+    space = {"ITEMS": [256, 512, 1024], "HELD": [4, 8], "AHEAD": [0, 1]}
+    guesses = [
+        {"ITEMS": items, "HELD": held, "AHEAD": ahead}
+        for items, held, ahead in ((1024, 8, 1), (1024, 8, 0), (512, 8, 0), (256, 4, 0))
+    ]
 
     def applies(self, params: Params, problem: Norm) -> bool:
         p = problem
@@ -25,7 +28,8 @@ class NormTwice(PiecesSolver):
 
     def launches(self, params: Params, problem: Norm) -> list[Launch]:
         name, items = f"norm_{form_of_groups(problem).name}", params["ITEMS"]
-        return [flat_launch(name, problem.lines * items, items, norm_arguments(problem))]
+        args = *norm_arguments(problem), self.device.compute_units
+        return [flat_launch(name, problem.lines * items, items, args)]
 
     def tiles(self, params: Params) -> list[int]:
-        return [params["ITEMS"]]
+        return [params["ITEMS"] // 8, params["ITEMS"]]

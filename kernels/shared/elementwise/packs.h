@@ -23,7 +23,7 @@ INLINE float unpack(const Pack *pack, int i, int type) {
   return vload_half(0, (const half *)&bits);
 }
 
-INLINE void store_pack(global void *to, uint at, int type, const float *values) {
+INLINE Pack packed(const float *values, int type) {
   Pack pack;
   UNROLL for (int i = 0; i < 4; i++) {
     if (type == FLOAT32) {
@@ -37,5 +37,9 @@ INLINE void store_pack(global void *to, uint at, int type, const float *values) 
       pack.words[i] = low | (uint)high << 16;
     }
   }
-  ((global uint4 *)to)[at / PACK_SIZE(type)] = pack.whole;
+  return pack;
+}
+
+INLINE void store_pack(global void *to, uint at, int type, const float *values) {
+  ((global uint4 *)to)[at / PACK_SIZE(type)] = packed(values, type).whole;
 }

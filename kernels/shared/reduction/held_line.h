@@ -1,8 +1,9 @@
 // A line of values that is read once and stays in the registers of `lanes` neighbouring work-items, a power of two
 // from 4 up. Each holds HELD packs, or four times as many single elements.
+#include "line_sums.h"
 #include "pieces.h"
 
-#define MEETING_FLOATS (ITEMS + ITEMS / 2)
+#define AHEAD_ELEMENTS (1 << 21)
 #define EACH_HELD(h, form) EACH(h, 4 * HELD) if (h < HELD || (form).size == 1)
 
 typedef struct {
@@ -23,53 +24,14 @@ INLINE void load_line(Line *line, global const void *from, Form form, uint lines
   line->exists = index < lines, line->index = min(index, lines - 1);
   EACH_HELD(h, form)
     load_piece(piece_of(line, h), from, line->index * length + min(place_in(line, h), length - form.size), form);
-  EACH_HELD(h, form) warm_ahead(from, line->index * length + place_in(line, h), lines * length, form);
+  // It asks for what a later work-group will read, so that memory stays busy. That costs more than it gains on short lines.
+  EACH_HELD(h, form) {
+    const uint later = line->index * length + place_in(line, h) + AHEAD_ELEMENTS;
+    if (lanes >= 32 && later < lines * length) warm_piece(from, later, form);
+  }
 }
 
 INLINE void store_held(global void *to, Line *line, int h) {
   if (line->exists && is_inside(line, h))
     store_piece(to, line->index * line->length + place_in(line, h), line->form, piece_of(line, h));
 }
-
-#define SUM_OR_MAX(sum, a, b) ((sum) ? (a) + (b) : fmax(a, b))
-
-// `across_line` returns the sum, or the maximum, of a value over the line's work-items. The whole work-group must
-// call it, and each call needs MEETING_FLOATS of its own.
-#ifdef __NV_CL_C_VERSION
-INLINE float across_warp(float value, bool sum, uint lanes) {
-  UNROLL for (uint bit = 1; bit < 32; bit *= 2) {
-    float other;
-    asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(value), "r"(bit));
-    if (bit < lanes) value = SUM_OR_MAX(sum, value, other);
-  }
-  return value;
-}
-
-INLINE float across_line(const Line *line, float value, bool sum, local float4 *meeting) {
-  local float *each = (local float *)meeting;
-  const uint item = get_local_id(0), warps = line->lanes / 32;
-  value = across_warp(value, sum, line->lanes);
-  if (warps < 2) return value;
-  if (item % 32 == 0) each[item / 32] = value;
-  barrier(CLK_LOCAL_MEM_FENCE);
-  return across_warp(each[(item - line->lane) / 32 + (item & (warps - 1))], sum, warps);
-}
-#else
-INLINE float across_line(const Line *line, float value, bool sum, local float4 *meeting) {
-  local float *each = (local float *)meeting;
-  const uint item = get_local_id(0), first = item - line->lane;
-  const bool wide = line->lanes > 16;
-  each[item] = value;
-  barrier(CLK_LOCAL_MEM_FENCE);
-  if (wide && line->lane < 16) {
-    for (uint lane = 16; lane < line->lanes; lane += 16) value = SUM_OR_MAX(sum, value, each[item + lane]);
-    each[ITEMS + first / 2 + line->lane] = value;
-  }
-  barrier(CLK_LOCAL_MEM_FENCE);
-  local const float4 *parts = meeting + (wide ? ITEMS + first / 2 : first) / 4;
-  float4 four = parts[0];
-  UNROLL for (int i = 1; i < 4; i++)
-    if (4 * i < line->lanes) four = SUM_OR_MAX(sum, four, parts[i]);
-  return SUM_OR_MAX(sum, SUM_OR_MAX(sum, four.x, four.y), SUM_OR_MAX(sum, four.z, four.w));
-}
-#endif

@@ -11,17 +11,3 @@ INLINE Moments joined(Moments a, Moments b) {
   const Moments both = {count, a.mean + apart * share, a.spread + b.spread + apart * share * apart * a.count};
   return both;
 }
-
-// The whole work-group must call it. `each` has room for ITEMS.
-INLINE Moments across_group(Moments own, local Moments *each) {
-  const uint item = get_local_id(0);
-  each[item] = own;
-  for (uint rest = ITEMS / 2; rest > 0; rest /= 2) {
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (item < rest) each[item] = joined(each[item], each[item + rest]);
-  }
-  barrier(CLK_LOCAL_MEM_FENCE);
-  return each[0];
-}
-
-INLINE float2 mean_and_gain(Moments all, float epsilon) { return (float2)(all.mean, rsqrt(all.spread / all.count + epsilon)); }

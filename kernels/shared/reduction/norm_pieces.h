@@ -2,7 +2,6 @@
 #include "norm.h"
 #include "pieces.h"
 
-// They stay packed, which takes few registers while their loads are in flight.
 typedef struct {
   Pack scale, bias;
 } Weights;

@@ -26,11 +26,8 @@ INLINE void load_piece(float *values, global const void *from, uint at, Form for
   }
 }
 
-// Asks for a piece that a later work-group will read, so that memory stays busy while this one computes.
-#define AHEAD_BYTES (4 << 20)
-INLINE void warm_ahead(global const void *from, uint at, uint count, Form form) {
-  const uint size = form.type == FLOAT32 ? 4 : 2;
-  if (at + AHEAD_BYTES / size < count) warm((global const uchar *)from + (ulong)at * size + AHEAD_BYTES);
+INLINE void warm_piece(global const void *from, uint at, Form form) {
+  warm((global const uchar *)from + (form.type == FLOAT32 ? 4ul : 2ul) * at);
 }
 
 INLINE void store_piece(global void *to, uint at, Form form, const float *values) {

@@ -7,7 +7,7 @@ INLINE void softmax(global const void *x, global void *y, int n, int c, int loga
   load_line(&line, x, form, n, c, lanes);
   float top = -INFINITY, sum = 0;
   EACH_HELD(h, form) EACH_IN(i, form) top = fmax(top, piece_of(&line, h)[i]);
-  top = across_line(&line, top, false, meetings);
+  top = across_line(lanes, top, false, meetings);
   EACH_HELD(h, form) {
     float part = 0;
     EACH_IN(i, form) {
@@ -17,7 +17,7 @@ INLINE void softmax(global const void *x, global void *y, int n, int c, int loga
     }
     sum += is_inside(&line, h) ? part : 0;
   }
-  sum = across_line(&line, sum, true, meetings + MEETING_FLOATS / 4);
+  sum = across_line(lanes, sum, true, meetings + MEETING_FLOATS / 4);
   const float factor = logarithm ? 1 : 1 / sum, term = logarithm ? -log(sum) : 0;
   EACH_HELD(h, form) {
     EACH_IN(i, form) piece_of(&line, h)[i] = piece_of(&line, h)[i] * factor + term;
