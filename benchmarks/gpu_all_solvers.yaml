@@ -27,6 +27,7 @@ workloads:
   - {op: conv, n: 2, c: 32, h: 14, w: 14, k: 32, r: 7, s: 7, pad: 3, groups: 32, dtype: float16, layout: nhwc}
   - {op: conv, n: 2, c: 3, h: 64, w: 64, k: 32, r: 3, s: 3, pad: 1, stride: 2, dtype: float16, layout: nhwc}
   - {op: conv, n: 2, c: 32, h: 14, w: 14, k: 32, r: 3, s: 3, pad: 1, groups: 32, dtype: float16, layout: nhwc}
+  - {op: conv, n: 1, c: 64, h: 14, w: 14, k: 32, r: 1, s: 1, dtype: float16, layout: nhwc}
   - {op: gather, extent: 1000, count: 64, inner: 128}
   - {op: norm, n: 64, c: 768, scale: true, bias: true}
   - {op: reduce, fn: mean, shape: [8, 64, 200], axes: [2]}
