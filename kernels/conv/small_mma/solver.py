@@ -1,4 +1,4 @@
-"""A small 1×1 convolution in NHWC in one short launch, on the tensor cores of any NVIDIA card from Ampere on."""
+"""A small 1×1 convolution in NHWC in one short launch, on the tensor cores of NVIDIA's cards."""
 
 from kernelpipe import Conv
 from kernelpipe.solver import Params
