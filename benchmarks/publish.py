@@ -19,7 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PUBLISHED = ROOT / "results" / "published"
 REPORTS = {"published_gpu.yaml": "gpu", "cpu_resnet50.yaml": "cpu"}
-PROGRESS = re.compile(r"waiting for |Report: |.*: \d+ of \d+ .* (built|timed)$")
+PROGRESS = re.compile(r"Using workflow |waiting for |Report: |.*: \d+ of \d+ .* (built|timed)$")
 
 
 def printed_by(*arguments: str) -> str:

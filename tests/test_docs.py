@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 
+import pandas as pd
 import pytest
 import yaml
 from project import KERNELPIPE, ROOT, Project, gemm
@@ -115,14 +116,18 @@ def test_links_and_named_benchmarks_exist(page):
     assert [name for name in re.findall(r"benchmarks/[\w*]+\.\w+", text) if not any(ROOT.glob(name))] == []
 
 
-def test_readmes_ratios_are_those_of_the_published_reports():
-    rows = re.findall(
-        r"^\|.*\]\((results/published/\w+/report\.md)\).*", (ROOT / "README.md").read_text(), re.M
-    )
-    assert len(set(rows)) == 2
-    for line in (ROOT / "README.md").read_text().splitlines():
-        for report in (report for report in set(rows) if line.startswith("|") and report in line):
-            assert all(ratio in (ROOT / report).read_text() for ratio in re.findall(r"\d+\.\d+×", line))
+def ratios_in(path):
+    if path.suffix != ".csv":
+        return path.read_text()
+    table = pd.read_csv(path)
+    peers = table.filter(regex=r"(?<!library)_seconds$")
+    return [f"{ratio:.2f}×" for ratio in peers.div(table["library_seconds"], axis=0).stack()]
+
+
+def test_readmes_ratios_are_those_of_the_published_results():
+    rows = re.findall(r"^\| \[.*\]\((results/published/\S+)\)(.*)", (ROOT / "README.md").read_text(), re.M)
+    stated = [(path, ratio) for path, rest in rows for ratio in re.findall(r"\d+\.\d\d×", rest)]
+    assert len(stated) > 4 and all(ratio in ratios_in(ROOT / path) for path, ratio in stated)
 
 
 def test_every_benchmark_is_in_the_index():
