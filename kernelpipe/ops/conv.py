@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from kernelpipe.errors import InputError, suggest
+from kernelpipe.ops import conv_cases
 from kernelpipe.ops.dtypes import DTYPES
 from kernelpipe.ops.epilogue import after_bias
 from kernelpipe.ops.expression import parse
 from kernelpipe.ops.format_1 import CONV_OPTIONAL, conv_shape
-from kernelpipe.ops.problem import LARGEST_EXTENT, Arrays, Reader, Tensor, problem_from, scaled, shrunk_size
+from kernelpipe.ops.problem import LARGEST_EXTENT, Arrays, Reader, Tensor, scaled, shrunk_size
 from kernelpipe.ops.products import SumOfProducts
 
 LAYOUTS = ("nchw", "nhwc")
@@ -21,11 +22,6 @@ _SHORTHANDS = {
     "dilation": (("dilation_h",), ("dilation_w",)),
     "pad": (("pad_top", "pad_bottom"), ("pad_left", "pad_right")),
 }
-# Aligned and ragged planes, groups, and sums that are long enough to be split.
-_RESIDUAL_EDGES = [
-    *((2, 20, 6, 12, 1, 1), (3, 17, 5, 19, 3, 1), (2, 16, 8, 9, 3, 1), (2, 8, 5, 10, 3, 2)),
-    *((2, 6, 5, 6, 3, 6), (1, 1100, 2, 5, 1, 1), (3, 530, 1, 7, 1, 1)),
-]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,46 +206,7 @@ class Conv(SumOfProducts):
 
     @classmethod
     def edge_cases(cls, tiles: Sequence[int]) -> list[Any]:
-        from kernelpipe.ops.conv_backward import backward_edge_cases
-
-        sizes = [(1, 1, 1, 1, 1), (1, 3, 13, 11, 5), (3, 17, 7, 5, 19), (2, 32, 8, 8, 32), (1, 131, 3, 4, 3)]
-        for tile in tiles:
-            sizes += [(1, tile + 1, 1, tile - 1, tile + 1), (1, tile - 1, 1, tile + 1, tile - 1)]
-            sizes += [(2, 16, tile + 1, 3, tile), (tile + 1, 16, 1, 2, 4)]
-        specs: list[dict[str, Any]] = []
-        for size in sizes:
-            base = dict(zip("nchwk", size, strict=True))
-            specs += [base | {"r": r, "s": r, "pad": r // 2} for r in (1, 3)]
-            specs += [base | {"r": 3, "s": 3, "pad": 1, "k": base["c"], "groups": base["c"]}]
-        options: list[dict[str, Any]] = [
-            *({}, {"bias": True}, {"relu": True}, {"bias": True, "relu": True, "pad": 1}),
-            *({"stride": 2}, {"stride": [3, 2], "pad": 2}, {"dilation": [2, 3], "pad": 1}),
-            *({"pad_top": 2, "pad_right": 1}, {"pad_bottom": -1, "pad_left": 1}),
-        ]
-        for c, k, groups in (3, 9, 1), (20, 12, 1), (32, 18, 2), (6, 6, 6), (5, 10, 5):
-            for r, s in (1, 1), (3, 3), (5, 2):
-                base = {"n": 2, "c": c, "h": 12, "w": 10, "k": k, "r": r, "s": s, "groups": groups}
-                specs += [base | option for option in options]
-        specs += [{"n": 2, "c": 20, "h": 12, "w": 14, "k": 12, "r": 5, "s": 5} | option for option in options]
-        for n, c, h, k in (1, 32, 2, 9), (5, 13, 3, 7), (3, 5471, 3, 5):  # filters that cover the whole input
-            specs += [{"n": n, "c": c, "h": h, "w": h, "k": k, "r": h, "s": h, "bias": True, "relu": True}]
-        specs += [{"n": 3, "c": 7, "h": 5, "w": 4, "k": 11, "r": 5, "s": 4, "bias": True, "relu": True}]
-        for s in 3, 5, 7:  # depthwise, with channels that fill vectors
-            base = {"n": 2, "c": 16, "h": 6, "w": 9, "k": 16, "r": 2, "s": s, "groups": 16, "bias": True}
-            specs += [base | {"pad": s // 2}, base | {"stride": 2, "pad_left": 1, "residual": s == 5}]
-        base = {"n": 2, "c": 12, "h": 17, "w": 10, "k": 12, "r": 3, "s": 3, "groups": 12, "stride": 2}
-        specs += [base | {"stride": 1, "pad": 1}, base | {"pad": 1, "bias": True, "relu": True}]
-        specs += [base | {"residual": True}]
-        specs.append({"n": 2, "c": 1, "h": 70, "w": 70, "k": 7, "r": 1, "s": 1})  # y passes a 16-bit index
-        for c, k, r, stride in (3, 72, 7, 2), (1, 8, 3, 1), (4, 104, 4, 4):  # first layers
-            base = {"n": 2, "c": c, "h": 19, "w": 37, "k": k, "r": r, "s": r, "stride": stride}
-            specs += [base, base | {"pad": r // 2, "bias": True, "relu": True}]
-            specs += [base | {"dilation": [1, 2], "pad_left": 1, "residual": True}]
-        for n, c, h, k, r, groups in _RESIDUAL_EDGES:
-            base = {"n": n, "c": c, "h": h, "w": h, "k": k, "r": r, "s": r, "pad": r // 2, "groups": groups}
-            specs += [base | {"residual": True, "bias": fused, "relu": fused} for fused in (False, True)]
-        cases = [problem_from({"op": cls.op} | spec) for spec in specs]
-        return cases + (backward_edge_cases(tiles) if cls.op == Conv.op else [])
+        return conv_cases.forward(cls.op, tiles) + (conv_cases.backward(tiles) if cls.op == Conv.op else [])
 
     @classmethod
     def long_sums(cls, length: int) -> list[Self]:

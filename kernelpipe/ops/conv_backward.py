@@ -1,8 +1,7 @@
 """A convolution's gradients, which `Conv(direction=...)` gives. The fields describe the forward one."""
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,7 +11,7 @@ from kernelpipe.errors import InputError
 from kernelpipe.ops.conv import Conv
 from kernelpipe.ops.dtypes import DTYPES
 from kernelpipe.ops.format_1 import FIELDS
-from kernelpipe.ops.problem import Arrays, Reader, Tensor, problem_from
+from kernelpipe.ops.problem import Arrays, Reader, Tensor
 
 _TAKEN = {*FIELDS["conv"], "op", "dtype", "direction"} - {"relu", "residual"}
 
@@ -197,28 +196,3 @@ class BackwardWeights(Backward):
 
 
 GRADIENTS: dict[str, type[Conv]] = {"backward_data": BackwardData, "backward_weights": BackwardWeights}
-
-
-def backward_edge_cases(tiles: Sequence[int]) -> list[Any]:
-    """Return small problems of both gradients, with phases that have no tap and rows that no filter meets."""
-    sizes = [(1, 1, 1, 1, 1), (3, 17, 7, 5, 19), (2, 32, 8, 8, 32), (1, 3, 3, 4, 531), (5, 3, 17, 16, 2)]
-    for tile in tiles:
-        sizes += [(1, tile + 1, 1, tile - 1, tile - 1), (2, tile - 1, tile + 1, 1, tile + 1)]
-    specs: list[dict[str, Any]] = []
-    for index, size in enumerate(sizes):
-        base = dict(zip("nchwk", size, strict=True)) | {"bias": index % 2 == 0}
-        specs += [base | {"r": r, "s": r, "pad": r // 2} for r in (1, 3)]
-        specs += [base | {"r": 3, "s": 3, "pad": 1, "k": base["c"], "groups": base["c"]}]
-    options: list[dict[str, Any]] = [
-        *({}, {"stride": 2, "pad": 1, "bias": True}, {"stride": 2}, {"stride": [3, 2], "pad": [4, 0]}),
-        *({"dilation": [2, 3], "pad": 1}, {"stride": [2, 4], "dilation": [3, 2], "pad": 2}),
-        {"pad_top": 2, "pad_bottom": -1, "pad_right": 1},
-    ]
-    layers = (3, 9, 1), (24, 16, 1), (32, 34, 2), (6, 6, 6), (5, 10, 5)
-    for index, ((c, k, groups), (r, s)) in enumerate(itertools.product(layers, ((1, 1), (3, 3), (5, 2)))):
-        base = {"n": 2, "c": c, "h": 12, "w": 11, "k": k, "r": r, "s": s, "groups": groups}
-        specs += [base | option for option in (options if c in (6, 24) else options[index % 2 :: 2])]
-    specs += [{"n": 2, "c": 17, "h": 9, "w": 8, "k": 20, "r": 5, "s": 5, "pad": 2}]
-    specs += [{"n": 3, "c": 17, "h": 7, "w": 9, "k": 18, "r": 3, "s": 3, "pad": pad} for pad in (0, 1, 2)]
-    specs += [{"n": 3, "c": 64, "h": 9, "w": 7, "k": 9, "r": 3, "s": 2} | option for option in options[1::2]]
-    return [problem_from({"op": "conv", "direction": each} | spec) for each in GRADIENTS for spec in specs]

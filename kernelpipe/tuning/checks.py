@@ -11,7 +11,7 @@ from kernelpipe.solver import Variant
 
 LONG_SUM = 2**17 + 3  # past a 16-bit count, and no multiple of a tile
 LONGEST_SUM = 2**23  # a workload's longer sums are checked at this length, which float32 still adds exactly
-LARGEST_SCENARIO_BYTES, SHRUNK_TO = 2**24, 160
+MOST_BYTES, MOST_FLOPS, SHRUNK_TO = 2**24, 1e9, 160  # for a scenario
 SAMPLED = 8  # one edge shape in so many gets one scenario
 SCENARIOS = [scenario for scenario in Scenario if scenario]
 
@@ -69,7 +69,7 @@ def _affordable(
     variant: Variant, applies: Callable[[Problem], bool], edges: Sequence[Problem], problem: Problem
 ) -> list[Problem]:
     """numpy makes a scenario's reference, which would take many seconds at a large size."""
-    if problem.bytes <= LARGEST_SCENARIO_BYTES:
+    if problem.bytes <= MOST_BYTES and problem.flops <= MOST_FLOPS:
         return [problem]
     if variant.specialised_for:  # the variant that it was made from answers for it
         return []
