@@ -14,6 +14,8 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.text import Text
+from matplotlib.textpath import text_to_path
 
 from kernelpipe.report import analysis, text
 from kernelpipe.report.results import DeviceResults
@@ -22,7 +24,7 @@ from kernelpipe.report.results import DeviceResults
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#000000")
 MARKERS = "os^Dv*"
 WIDTH, PLOT_HEIGHT, EDGE = 4.8, 2.5, 0.06
-LINE, CHARACTER = 0.17, 0.072  # at the one size of font
+LINE = 0.17  # at the one size of font
 LONGEST_LABEL, LONGEST_LINE = 32, 66
 STYLE: Any = {
     "svg.fonttype": "none",
@@ -76,6 +78,13 @@ def label_rows(axes: Axes, labels: list[str], fewest: int = 4) -> None:
     axes.set_ylim(max(len(short), fewest) - 0.5, -0.5)
 
 
+def _inches_of(label: Text) -> float:
+    return (
+        text_to_path.get_text_width_height_descent(label.get_text(), label.get_fontproperties(), False)[0]
+        / 72
+    )
+
+
 def finish(axes: Axes, title: str, right: float = 0.25) -> None:
     """Size the page for what the axes hold, and head it with the title, the conditions and any legend."""
     page: Any = axes.figure
@@ -86,7 +95,7 @@ def finish(axes: Axes, title: str, right: float = 0.25) -> None:
     top, bottom = above_legend + LINE * (1.15 * -(-len(names) // columns) + 0.7), 3 * LINE
     left, plot = 0.85, PLOT_HEIGHT
     if axes.yaxis_inverted():
-        left = 0.2 + CHARACTER * max(len(label.get_text()) for label in axes.get_yticklabels())
+        left = min(0.2 + max(map(_inches_of, axes.get_yticklabels())), 0.7 * WIDTH)
         plot = max(LINE * axes.get_ylim()[0], 1.7 if axes.images else 0)
     height = top + plot + bottom
     page.set_size_inches(WIDTH, height)

@@ -66,7 +66,7 @@ def rates(axes: Axes, device: DeviceResults, op: str) -> str | None:
     rate_axis.set_major_formatter("{x:,g}")
     rate_axis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))
     if named:
-        axes.set_xlim(left=0)
+        axes.set_xlim(0, 1.03 * axes.get_xlim()[1])
         chart.label_rows(axes, [device.labels[problem] for problem in order])
     else:
         axes.set(xscale="log", xlabel=f"the problem's size in G{unit}")
@@ -143,9 +143,10 @@ def roofline(axes: Axes, device: DeviceResults) -> str | None:
     axes.set(xscale="log", yscale="log", xlabel="FLOPs a byte", ylabel="GFLOP/s, as the algorithm makes them")
     for axis in axes.xaxis, axes.yaxis:
         chart.log_ticks(axis)
-    chart.finish(axes, "The roofline of the float32 problems")
+    chart.finish(axes, "The roofline")
     return (
-        f"The roofline. The device measured {text.rate(roof[0], 'FLOP')} of float32 FMA and "
+        "The roofline, of the problems that are in float32 or that bandwidth limits. "
+        f"The device measured {text.rate(roof[0], 'FLOP')} of float32 FMA and "
         f"{text.rate(roof[1], 'B')} of copying. Data in cache can lie above it."
     ) + "".join(
         f" Tensor cores can make float32 products at {peak / roof[0]:.3g}× that FMA rate."

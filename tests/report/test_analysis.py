@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from made_up import PROBLEMS, write_results
 
@@ -56,3 +58,7 @@ def test_roofline_share_takes_the_tighter_ceiling(tmp_path):
         )
         found = device(tmp_path)
         assert analysis.roofline_share(found, found.best[PROBLEMS[0]]) == pytest.approx(share)
+        op = found.ops[PROBLEMS[0]]
+        op["spec"] = json.dumps(json.loads(op["spec"]) | {"dtype": "float16"})  # only bandwidth binds it
+        narrow = analysis.roofline_share(found, found.best[PROBLEMS[0]])
+        assert narrow == (pytest.approx(share) if bandwidth < flops else None)
