@@ -14,6 +14,7 @@ PROBLEMS = [
     Conv(n=1, c=64, h=12, w=12, k=16, r=3, s=3, bias=True),
     Conv(n=2, c=256, h=3, w=3, k=64, r=3, s=3, bias=True),
     Conv(n=1, c=8, h=30, w=30, k=8, r=15, s=15, groups=8, bias=True),
+    Conv(n=1, c=8, h=30, w=30, k=8, r=3, s=3, groups=8, bias=True),
 ]
 
 

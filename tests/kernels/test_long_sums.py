@@ -35,6 +35,7 @@ def convs(terms, rng):
         Conv(c=terms, h=1, w=1, r=1, s=1, **fused),
         *(Conv(c=k + 1, groups=k + 1, h=r + h, w=r + w, r=r, s=r, **fused) for r in (side, min(side, 15))),
         Conv(c=8, groups=8, h=side + h, w=side + w, r=side, s=side, **fused | {"k": 8}),
+        Conv(c=8, groups=8, h=3 + h, w=3 + w, r=3, s=3, **fused | {"k": 8}),
         *(
             Conv(
                 n=2,
