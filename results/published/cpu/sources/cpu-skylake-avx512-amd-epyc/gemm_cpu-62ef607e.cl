@@ -1,7 +1,7 @@
-#define BLOCK_KB 512
+#define BLOCK_KB 256
 #define DEPTH 512
-#define ROWS 8
-#define VECTORS 3
+#define ROWS 6
+#define VECTORS 4
 #define WIDTH 16
 
 // GEMM for CPUs.
