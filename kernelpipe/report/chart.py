@@ -79,10 +79,10 @@ def label_rows(axes: Axes, labels: list[str], fewest: int = 4) -> None:
 
 
 def _inches_of(label: Text) -> float:
-    return (
-        text_to_path.get_text_width_height_descent(label.get_text(), label.get_fontproperties(), False)[0]
-        / 72
+    points, *_ = text_to_path.get_text_width_height_descent(
+        label.get_text(), label.get_fontproperties(), False
     )
+    return points / 72
 
 
 def finish(axes: Axes, title: str, right: float = 0.25) -> None:

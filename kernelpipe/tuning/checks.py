@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kernelpipe.ops import Problem
 from kernelpipe.ops.scenarios import Scenario
 from kernelpipe.solver import Variant
+from kernelpipe.solver.catalog import is_builtin
 
 LONG_SUM = 2**17 + 3  # past a 16-bit count, and no multiple of a tile
 LONGEST_SUM = 2**23  # a workload's longer sums are checked at this length, which float32 still adds exactly
@@ -71,7 +72,8 @@ def _affordable(
     """numpy makes a scenario's reference, which would take many seconds at a large size."""
     if problem.bytes <= MOST_BYTES and problem.flops <= MOST_FLOPS:
         return [problem]
-    if variant.specialised_for:  # the variant that it was made from answers for it
+    # A built-in solver's constants fix only sizes, so the variant that it was made from answers for it.
+    if variant.specialised_for and is_builtin(variant.solver.folder):
         return []
     return [small if edges and applies(small := problem.shrunk(SHRUNK_TO)) else problem]
 

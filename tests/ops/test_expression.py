@@ -5,7 +5,7 @@ import pytest
 
 from kernelpipe import Elementwise, InputError
 from kernelpipe.ops import problem_from
-from kernelpipe.ops.expression import call, evaluate, parse, result_type
+from kernelpipe.ops.expression import call, evaluate, parse, result_type, statements
 
 X = np.linspace(-7, 7, 1001)
 ERF = np.vectorize(math.erf)
@@ -27,6 +27,13 @@ ERF = np.vectorize(math.erf)
 )
 def test_functions_have_their_textbook_values(text, expected):
     np.testing.assert_allclose(evaluate(parse(text), {"x": X}).values, expected, rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("text", "fused"), [("1 + erf(x)", True), ("erf(x) + 1.0", True), ("erf(x) + 2", False)]
+)
+def test_a_decomposed_gelu_gets_the_quick_function(text, fused):
+    assert ("ONE_PLUS_ERF" in statements(parse(text), ["float32"], ["x"], "float32")) == fused
 
 
 def test_integers_wrap_and_divide_as_stated():

@@ -142,3 +142,10 @@ def test_a_type_with_no_edge_shape_meets_every_scenario_at_a_small_size():
     met = [c for c in checks if c.problem.dtype == "float16" and c.scenario and not c.repeats]
     assert {c.scenario for c in met} == {*Scenario} - {Scenario.USUAL}
     assert max(c.problem.bytes for c in met) < large.bytes / 100
+
+
+def test_a_users_specialised_variant_meets_every_scenario_however_large():
+    large = Gemm(m=4096, n=4096, k=8)
+    variant = Variant(load_solver(SOLVERS / "sly"), {"MODE": 0}, specialised_for=large)
+    checks = wider_checks(variant, variant.applies, [], [large])
+    assert {c.scenario for c in checks if c.problem == large} == {*Scenario}

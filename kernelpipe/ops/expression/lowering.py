@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -83,9 +82,9 @@ class _Program:
         last = self.steps[args[-1]].step
         if fn == "pow" and dtype == FLOAT and last.fn == CONSTANT and last.number in _POWERS:
             return self.inline(parse(_POWERS[last.number]), {"x": self._as(FLOAT, args[0])})
-        for erf, one in permutations(self.steps[at].step for at in args) if fn == "add" else ():
-            if erf.fn == "erf" and one.fn == CONSTANT and one.number == 1:  # as in a decomposed GELU
-                return self.add(Step("one_plus_erf", erf.args), FLOAT)
+        terms = {self.steps[at].step.fn: self.steps[at].step for at in args}
+        if fn == "add" and terms.keys() == {"erf", CONSTANT} and terms[CONSTANT].number == 1:
+            return self.add(Step("one_plus_erf", terms["erf"].args), FLOAT)  # as in a decomposed GELU
         operands = *conditions, *(self._as(dtype, at) for at in args)
         return self.add(Step(fn, operands), "bool" if row.tests else dtype)
 

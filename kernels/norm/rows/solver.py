@@ -21,8 +21,5 @@ class NormRows(HeldLineSolver):
         return {"SHAPE": norm_arguments(problem)[4], "LANES": self.launches(params, problem)[0].args[-1]}
 
     def launches(self, params: Params, problem: Norm) -> list[Launch]:
-        return [
-            self.launch(
-                params, form_of_groups(problem), problem.lines, problem.length, norm_arguments(problem)
-            )
-        ]
+        p = problem
+        return [self.launch(params, form_of_groups(p), p.lines, p.length, norm_arguments(p))]
