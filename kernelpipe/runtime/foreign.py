@@ -14,7 +14,7 @@ import numpy as np
 from kernelpipe.backends.cuda.arrays import Caller
 from kernelpipe.errors import InputError
 from kernelpipe.runtime.dlpack import DLPack
-from kernelpipe.runtime.shortcuts import Shortcut, shortcut_key
+from kernelpipe.runtime.shortcuts import Shortcut, latest, shortcut_key
 from kernelpipe.runtime.tensors import Tensors
 
 CHANNELS_LAST, CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -65,27 +65,27 @@ def call(
     which then follows the arrays' strides.
     """
     values = (*args, *options.values())
+    key = shortcut_key(function, values, options) if out is None and "torch" in sys.modules else None
+    if key and (known := library._invokers.get(key)) and (result := known(values)) is not None:
+        latest.shortcut = known
+        return result
     framework = framework_of(next(filter(is_foreign, (*values, *_listed(out)))))
     if framework.ordinal is None:
         return _Converted(framework, values, images, args, out, options).run(library, function)
     twin = library._on_card(framework.ordinal)
-    backend = twin._backend
-    key = None if out is not None or framework.waits else shortcut_key(function, values, options)
     with twin._preparing:
-        backend.enter(framework)
+        twin._backend.enter(framework)
         try:
-            if key and (known := twin._invokers.get(key)) and (result := known(values)) is not None:
-                return result
             twin._workspace.launched.clear()
-            converted = _Converted(framework, views, images, args, out, options)
-            result = converted.run(twin, function)
-            if key and (shortcut := Shortcut.of(twin._workspace.launched, values, result)):
-                twin._cache(key, shortcut.run)
+            result = _Converted(framework, views, images, args, out, options).run(twin, function)
             if framework.waits:
-                backend.finish()
-            return result
+                twin._backend.finish()
         finally:
-            backend.leave()
+            twin._backend.leave()
+        latest.shortcut = key and not framework.waits and Shortcut.of(twin, framework, values, result)
+    if latest.shortcut:
+        library._cache(key, latest.shortcut)
+    return result
 
 
 class _Converted:

@@ -31,11 +31,11 @@ class StreamInvoker(Invoker):
     _workspace: StreamWorkspace
 
     def _launch(self, sources: Sequence[Buffer], targets: Sequence[Buffer]) -> list[Event]:
-        addresses = ([each.address for each in buffers] for buffers in (sources, targets))
-        self._workspace.launched.append(Launched(self._with_scratch, *addresses))
-        return self._with_scratch(sources, targets)
-
-    def _with_scratch(self, sources: Sequence[Buffer], targets: Sequence[Buffer]) -> list[Event]:
+        addresses = (
+            {operand.name: buffer.address for operand, buffer in zip(*pair, strict=True)}
+            for pair in ((self._inputs, sources), (self._outputs, targets))
+        )
+        self._workspace.launched.append(Launched(None if self._starts else self.bound, *addresses))
         sizes = self.bound.plan.scratch
         scratch = [self._backend.new_array((max(size, 4),), _BYTE) for size in sizes.values()]
         for name, array in zip(sizes, scratch, strict=True):

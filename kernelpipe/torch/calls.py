@@ -25,6 +25,9 @@ class Call(NamedTuple):
     options: tuple[Any, ...]
     dtype: torch.dtype
 
+    def is_recorded(self) -> bool:
+        return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in self.tensors)
+
     def form(self) -> tuple[Any, ...]:
         """Return the fields of its `Form`. A compiled graph then holds only for these sizes."""
         x, w = self.tensors[:2]

@@ -27,13 +27,16 @@ class Verdict(NamedTuple):
 
 
 @torch.compiler.assume_constant_result
-def parts_for(handle: int, always: bool, *fields: Any) -> int:
-    """Return the parts of a form that the library computes. The compiler runs this while it traces."""
+def parts_for(handle: int, always: bool, *fields: Any) -> int | None:
+    """Return the parts of a form that the library computes, or None if nothing can be timed now.
+
+    The compiler runs this while it traces.
+    """
     form = Form(*fields)
     key = handle, always, form, form.tf32
     if (parts := _PARTS.get(key)) is None:
         if form.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-            return 0  # nothing can be timed now
+            return None
         if len(_PARTS) >= REMEMBERED:
             _PARTS.clear()
         parts = _PARTS[key] = sum(part for part, verdict in verdicts(*key).items() if verdict.ours)

@@ -28,11 +28,13 @@ def library_of(handle: int) -> Library:
     return _LIBRARIES[handle]
 
 
+def float32_switch(for_conv: bool) -> str:
+    """The older `allow_tf32` and `set_float32_matmul_precision` set it too. The public getter is slower."""
+    return torch._C._get_fp32_precision_getter("cuda", "conv" if for_conv else "matmul")
+
+
 def allows_tf32(dtype: torch.dtype, device: torch.device, for_conv: bool) -> bool:
-    """Read PyTorch's switch. The older `allow_tf32` and `set_float32_matmul_precision` set it too."""
-    if dtype is not torch.float32 or device.type != "cuda":
-        return False
-    return (torch.backends.cudnn.conv if for_conv else torch.backends.cuda.matmul).fp32_precision == "tf32"
+    return dtype is torch.float32 and device.type == "cuda" and float32_switch(for_conv) == "tf32"
 
 
 def order_of(last: bool) -> torch.memory_format:
@@ -194,6 +196,7 @@ def _linear_backward(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
 
 
 linear.register_autograd(_linear_backward, setup_context=_save)
+PRODUCTS: dict[str, Any] = {"conv": (run_conv, _conv_backward), "linear": (run_linear, _linear_backward)}
 
 
 # Attention.

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 from torch.nn import Conv2d, Linear, Module, functional
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode
 
 from kernelpipe.errors import InputError
 from kernelpipe.runtime.library import Library
-from kernelpipe.torch import ops
+from kernelpipe.torch import eager, ops
 from kernelpipe.torch.calls import DIRECTIONS, READERS, read
-from kernelpipe.torch.choosing import parts_for, verdicts
+from kernelpipe.torch.choosing import REMEMBERED, parts_for, verdicts
 from kernelpipe.torch.recording import Routed, record, require_module
 
 
@@ -81,7 +81,9 @@ class _Forward(Routed):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         m = self.module
-        if not self.active:
+        # Under the model's mode, each look at a tensor would go through it. So that mode routes the call.
+        mode = None if torch.compiler.is_compiling() else _get_current_function_mode()
+        if not self.active or (type(mode) is _Mode and mode.settings == (self.handle, self.always)):
             return self._original(*args, **kwargs)
         if len(args) == 1 and not kwargs and self.is_linear:
             return _route(self.handle, self.always, functional.linear, (*args, m.weight, m.bias), {})
@@ -119,40 +121,43 @@ def _plain_forward(module: Module, replaced: Any) -> Any:
 class _Mode(TorchFunctionMode):
     def __init__(self, handle: int, always: bool) -> None:
         super().__init__()
-        self.handle, self.always = handle, always
+        self.settings = handle, always
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in READERS:
-            return _route(self.handle, self.always, func, args, kwargs or {})
+            return _route(*self.settings, func, args, kwargs or {})
         if func is torch.Tensor.unflatten and torch.compiler.is_compiling():
             func = torch.unflatten  # under a mode, the compiler cannot trace the method
         return func(*args, **kwargs or {})
 
 
+_WAYS: dict[Any, eager.Way] = {}
+
+
 def _route(handle: int, always: bool, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     compiling = torch.compiler.is_compiling()
     # The ops have no rules for torch.func's transforms, and a trace or an export must not name a library.
-    apart = (
-        torch.compiler.is_exporting() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
-    )
-    call = "" if apart else read(function, args, kwargs)
-    if isinstance(call, str) or not (parts := parts_for(handle, always, *call.form())):
+    if torch.compiler.is_exporting() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
         return function(*args, **kwargs)
-    tensors: list[Any] = [
-        each if each is None or each.dtype in (call.dtype, torch.bool) else each.to(call.dtype)
-        for each in call.tensors
-    ]
-    # The dispatcher would double the host's time, so a call that nothing records goes around it.
-    recorded = compiling or (
-        torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
-    )
-    args = *tensors, *call.options, handle
-    if call.op == "attention":
-        return (ops.attention if recorded else ops.run_attention)(*args)
-    if call.op == "conv":
-        args = *args, parts
-        return (ops.conv if recorded else ops.run_conv)(*args)
-    x, w, bias = tensors
-    rows = x if x.ndim == 2 else x.reshape(-1, x.shape[-1])
-    y = (ops.linear if recorded else ops.run_linear)(rows, w, bias, handle, parts)
-    return y if x.ndim == 2 else y.view(*x.shape[:-1], w.shape[0])
+    key = None if compiling or kwargs else eager.key_of(function, args)
+    if key and (way := _WAYS.get((handle, always, key))):
+        return way(*args)
+    call = read(function, args, kwargs)
+    if isinstance(call, str) or (parts := parts_for(handle, always, *call.form())) is None:
+        return function(*args, **kwargs)
+    if not parts:
+        way = function
+    elif call.op == "attention":
+        tensors = [t if t is None or t.dtype is torch.bool else t.to(call.dtype) for t in call.tensors]
+        run: Any = ops.attention if compiling or call.is_recorded() else ops.run_attention
+        return run(*tensors, *call.options, handle)
+    elif compiling:
+        op = ops.conv if call.op == "conv" else ops.linear
+        way = eager.adapted(call, lambda *tensors: op(*tensors, *call.options, handle, parts))
+    else:
+        way = eager.way_of(call, handle, parts)
+    if key:
+        if len(_WAYS) >= REMEMBERED:
+            _WAYS.clear()
+        _WAYS[handle, always, key] = way
+    return way(*call.tensors) if parts else function(*args, **kwargs)

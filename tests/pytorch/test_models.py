@@ -79,6 +79,17 @@ def test_compiler_traces_the_ops_with_no_break_at_two_sizes(lib, make, x):
     assert [code.count("torch.ops.kernelpipe") for code in graphs] == [calls, calls]
 
 
+def test_a_layer_decides_anew_when_autocast_or_the_need_for_a_gradient_changes(lib):
+    layer, x = accelerate(nn.Linear(16, 4), lib, always=True), TOKENS
+    for _ in range(2):
+        assert layer(x).requires_grad
+        with torch.no_grad():
+            assert not layer(x).requires_grad and layer(x).dtype is torch.float32
+            with torch.autocast("cpu", torch.bfloat16):
+                assert layer(x).dtype is torch.bfloat16
+        assert torch.autograd.grad(layer(given := x.clone().requires_grad_()).sum(), given)[0].any()
+
+
 def test_small_network_trains_to_pytorchs_loss(lib):
     ours, theirs = losses(accelerate(small_cnn(), lib, always=True), 200), losses(small_cnn(), 200)
     assert ours[-20:].mean() < ours[:20].mean() / 4

@@ -1,5 +1,6 @@
 """A library's calls on PyTorch's tensors: on the CPU, and on a mock of a card."""
 
+import copy
 import gc
 import weakref
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from torch.testing import assert_close
 from kernelpipe import InputError
 from kernelpipe.runtime import foreign
 from kernelpipe.runtime.tensors import Tensors
+from kernelpipe.torch import accelerate
 
 
 def empty(shape, dtype=torch.float32):
@@ -49,9 +51,10 @@ def on_mock(card, folder, monkeypatch):
     monkeypatch.setattr(foreign, "_tensors_on", lambda device: card.tensors)
 
     def strided(like, shape, strides, dtype):
-        return empty(shape, dtype).as_strided(shape, strides)
+        return empty(shape, dtype).as_strided(shape, strides).detach()
 
     monkeypatch.setattr(torch.Tensor, "new_empty_strided", strided)
+    monkeypatch.setattr(torch.Tensor, "new_empty", lambda like, size: empty((size,), like.dtype))
     yield card.load(folder, monkeypatch)
     gc.collect()
     assert (card.faults, card.contexts, card.mode, card.captures) == ([], 0, 0, {})
@@ -145,6 +148,29 @@ def test_repeated_call_takes_a_shortcut_in_the_current_stream_and_keeps_no_tenso
     watcher = weakref.ref(a)
     del a
     assert watcher() is None
+
+
+@pytest.mark.parametrize("grad", [False, True])
+def test_repeated_layer_keeps_its_calls_shortcut_only_for_such_tensors(on_mock, monkeypatch, grad):
+    for plain, x in (
+        (torch.nn.Linear(8, 5), integers(2, 3, 8)),
+        (torch.nn.Conv2d(3, 4, 3, padding=1), integers(2, 3, 5, 5)),
+    ):
+        layer = copy.deepcopy(plain)
+        for own, theirs in zip(layer.parameters(), plain.parameters(), strict=True):
+            own.data = theirs.data = integers(*own.shape)
+        accelerate(layer, on_mock, always=True)
+        shifted = integers(x.numel() + 1)[1:].view_as(x)
+        with torch.set_grad_enabled(grad):
+            for given in x, x, shifted, x[:1], x:
+                assert torch.equal(layer(given), plain(given))
+            with monkeypatch.context() as patch:
+                patch.setattr(foreign, "call", None)
+                y = layer(x.neg_())
+            assert torch.equal(y, plain(x)) and y.requires_grad == grad
+        if grad:
+            y.relu_().sum().backward(), plain(x).relu().sum().backward()
+            assert_close(*([each.grad for each in m.parameters()] for m in (layer, plain)))
 
 
 def test_first_call_and_a_network_can_be_captured(on_mock, card, tmp_path):

@@ -14,7 +14,10 @@ from kernelpipe.backends import backend_of
 from kernelpipe.backends.base import BuildError
 from kernelpipe.backends.cuda import programs, ptx
 from kernelpipe.backends.cuda.arrays import Memory
+from kernelpipe.backends.cuda.replay import Replay
+from kernelpipe.backends.execute import BoundPlan
 from kernelpipe.runtime.dlpack import DLPack
+from kernelpipe.solver import Computed, Launch, Plan
 
 PTX = b"""// Based on NVVM 7.0.1
 .version 8.0
@@ -204,6 +207,25 @@ def test_own_memory_is_freed_unless_a_captured_graph_may_use_it(on_mock, card):
     backend.allocate(4)
     backend.leave()
     assert [card.memory.get(at, np.empty(0)).size == 1 << 20 for at in addresses] == [True, False]
+
+
+def test_replay_takes_new_addresses_and_computes_an_argument_once_for_each(on_mock, card):
+    backend, met = on_mock._on_card(0)._backend, []
+
+    def make(queue, buffer, added):
+        met.append(buffer.address)
+        return np.uint64(buffer.address + added)
+
+    backend.enter(SimpleNamespace(stream=card.handle))
+    program = backend.build("kernel void put(global ulong *to, ulong made, int more) { *to = made + more; }")
+    plan = Plan((Launch("put", (1,), (1,), ("to", Computed("to", make, (1,)), 2)),), {})
+    replay, targets = Replay(BoundPlan(backend, program, plan), ["to"]), [on_card(8), on_card(8)]
+    for target in targets * 2:
+        target[:] = 0
+        replay.launch([target.ctypes.data])
+        assert target.view("u8")[0] == target.ctypes.data + 3
+    backend.leave()
+    assert met == [target.ctypes.data for target in targets]
 
 
 def test_dlpack_tells_shape_strides_and_type():

@@ -150,11 +150,13 @@ class Cuda:
     set_argument = staticmethod(Kernel.set)
 
     def launch(self, steps: Sequence[Step]) -> list[Any]:
+        own: list[OwnMemory] = []
         for kernel, global_size, local_size in steps:
             sizes = geometry(global_size, local_size)
             call("cuLaunchKernel", kernel.function, *sizes, 0, self._stream, kernel.arguments, None)
-        if self.is_capturing():
-            self._captured.update(memory for step in steps for memory in step.kernel.own.values())
+            own += kernel.own.values()
+        if own and self.is_capturing():
+            self._captured.update(own)
         return []
 
     def repeated(self, steps: Sequence[Step]) -> Callable[[], object]:

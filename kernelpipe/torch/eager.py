@@ -1,0 +1,62 @@
+"""A layer's eager calls, which go around PyTorch's dispatcher and remember what was decided for them.
+
+The dispatcher, or deciding anew, would each take the host longer than PyTorch's whole call.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelpipe.runtime.shortcuts import Repeated, shortcut_key
+from kernelpipe.torch import ops
+from kernelpipe.torch.calls import Call
+
+Way = Callable[..., Tensor]  # takes the arguments of PyTorch's function, with no keywords
+
+
+class _Recorded(torch.autograd.Function):
+    """What the op `conv` or `linear` is to autograd."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, how: tuple[Any, ...]) -> Tensor:
+        run, ctx.differentiate, ctx.rest, ctx.parts = how
+        ctx.save_for_backward(x, w)
+        return run(x, w, bias)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
+        return ctx.differentiate(ctx, dy)[:4]
+
+
+def key_of(function: Any, args: tuple[Any, ...]) -> Any:
+    """Return all that decides who computes a call, and how. It is None if that has no hash."""
+    kind = "cuda" if getattr(args[0], "is_cuda", False) else "cpu"
+    cast = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
+    return shortcut_key(function, args, (cast, ops.float32_switch(function is torch.conv2d)))
+
+
+def way_of(call: Call, handle: int, parts: int) -> Way:
+    """Return the function for all calls that have this one's key."""
+    plain, differentiate = ops.PRODUCTS[call.op]
+    rest = *call.options, handle
+    run: Way = Repeated(lambda *tensors: plain(*tensors, *rest, parts))
+    if call.is_recorded():
+        how = run, differentiate, rest, parts
+        return adapted(call, lambda x, w, bias: _Recorded.apply(x, w, bias, how))
+    return adapted(call, run)
+
+
+def adapted(call: Call, run: Way) -> Way:
+    """Return a function that casts a product's tensors, and gives a linear layer the rows of a matrix."""
+    return functools.partial(_adapt, run, call.dtype, call.op == "linear")
+
+
+def _adapt(run: Way, dtype: Any, by_rows: bool, x: Tensor, w: Tensor, bias: Any = None, *_: Any) -> Tensor:
+    x, w = x if x.dtype is dtype else x.to(dtype), w if w.dtype is dtype else w.to(dtype)
+    bias = bias if bias is None or bias.dtype is dtype else bias.to(dtype)
+    if not by_rows or x.ndim == 2:
+        return run(x, w, bias)
+    return run(x.reshape(-1, x.shape[-1]), w, bias).view(*x.shape[:-1], w.shape[0])
