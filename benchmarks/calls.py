@@ -37,6 +37,7 @@ from kernelpipe.baselines import Call, load_baseline
 from kernelpipe.baselines._cuda import CudaCall, empty_launch, start_torch, to_cuda
 from kernelpipe.baselines._host import HostCall
 from kernelpipe.formats.workloads import read_workload
+from kernelpipe.measure.lock import timing_lock
 from kernelpipe.ops.dtypes import numpy_type
 from kernelpipe.runtime.manifest import read_manifest
 from kernelpipe.runtime.operands import aligned_empty
@@ -60,6 +61,7 @@ RESNET50 = {"workload": "resnet50", "batch": 50}
 TIMM = {"workload": str(Path(__file__).with_name("timm_layers.csv"))}
 ALIGNED_SHARE = 0.8  # most sizes in practice are multiples of 8, and cuBLAS is far slower on the others
 Weights = dict[Problem, float]
+Arrays = dict[str, np.ndarray]
 
 
 class Suite(NamedTuple):
@@ -140,7 +142,7 @@ def peer_of(kind: str, problem: Problem) -> Any:
     return peer if peer and peer.applies(problem) else None
 
 
-def random_arrays(problem: Problem) -> dict[str, np.ndarray]:
+def random_arrays(problem: Problem) -> Arrays:
     """Return every tensor. An input repeats a block of noise, which is quick for the largest."""
     arrays = {}
     for at, (name, tensor) in enumerate(problem.tensors().items()):
@@ -152,7 +154,7 @@ def random_arrays(problem: Problem) -> dict[str, np.ndarray]:
     return arrays
 
 
-def our_calls(lib: Any, problem: Problem, arrays: Mapping[str, np.ndarray]) -> dict[str, Callable[[], Call]]:
+def our_calls(lib: Any, problem: Problem, arrays: Arrays) -> dict[str, Callable[[], Call]]:
     invoke, queue, out = lib.prepare(problem), lib.queue, arrays[problem.output]
     inputs = [arrays[name] for name, tensor in problem.tensors().items() if tensor.role == "in"]
 
@@ -175,9 +177,9 @@ def sample_of(call: Call) -> np.ndarray:
     return flat[:: flat.size // COMPARED | 1].astype(np.float64)
 
 
-def contest(lib: Any, problem: Problem) -> tuple[dict[str, float], list[str]]:
+def contest(lib: Any, problem: Problem, arrays: Arrays) -> tuple[dict[str, float], list[str]]:
     """Return the seconds of the peer and of each of our calls that works, and why the others do not."""
-    kind, arrays, faults = lib.device.kind, random_arrays(problem), []
+    kind, faults = lib.device.kind, []
     inputs = {name: array for name, array in arrays.items() if name != problem.output}
     calls = {"peer": peer_of(kind, problem).prepare(lib.queue, problem, inputs)}
     first, expected = min(calls["peer"].time(2, cold=False)), sample_of(calls["peer"])
@@ -215,10 +217,14 @@ def measure(name: str, folder: Path, weights: Weights) -> bool:
     lib = kernelpipe.load(folder, open_backend(read_manifest(folder).device, timed=True).queue)
     print(f"{lib.device.name}, driver {lib.device.driver}")
     if lib.device.kind == "gpu":
-        print(empty_launch(lib.queue))
+        start_torch(lib.queue)
+        with timing_lock(lib.device):
+            print(empty_launch(lib.queue))
     times, sound = {}, True
     for problem in weights:
-        times[problem], faults = contest(lib, problem)
+        arrays = random_arrays(problem)
+        with timing_lock(lib.device):
+            times[problem], faults = contest(lib, problem, arrays)
         peer, sound = times[problem]["peer"], sound and not faults
         ours = [f"{side} {s * 1e6:9.1f} {peer / s:5.2f}x" for side, s in times[problem].items()][1:]
         about = lib.explain(problem).variant, problem.id

@@ -3,30 +3,41 @@
     python benchmarks/pytorch.py train infer    # ResNet-50 at batch 64, in fp32 with TF32 off
     python benchmarks/pytorch.py resnet50-tf32 resnet50-bf16 bert-tf32 bert-bf16    # training steps
     python benchmarks/pytorch.py network-fp32 network-fp16    # lib.network of ResNet-50 at batch 1
-    python benchmarks/pytorch.py host --library results/DEVICE/library
+    python benchmarks/pytorch.py host
 
-It needs CUDA and torchvision; BERT needs transformers, and the networks onnxscript. Each case is tuned in a
-results folder of its own, unless --library is given. `tf32` is PyTorch's default: on for convolutions only.
+It needs CUDA, torchvision and transformers, and the networks onnxscript. Each case has a process and a
+library of its own, unless --library is given. The cases tune and compile side by side, and take turns on the
+card. `tf32` is PyTorch's default: on for convolutions only.
 
 Each side runs eagerly and under torch.compile, as a CUDA graph, with `cudnn.benchmark` on. The ratio is that
 of the two sides' faster modes. A time is the median of interleaved rounds. A training step includes SGD.
+A compiled BERT draws other numbers for its dropout, so its output differs.
 """
 
 import argparse
+import contextvars
 import copy
+import multiprocessing
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from network import module_named, with_random_biases
+from torch._dynamo import callback
 from torch.nn import functional
 
 import kernelpipe
+from kernelpipe.backends.opencl.devices import list_devices
+from kernelpipe.measure.lock import timing_lock
 from kernelpipe.torch import accelerate, explain, workload
 
-WARM_UP, ROUNDS, STEPS = 3, 7, 5
+WARM_UP, ROUNDS, STEPS = 3, 7, 3
+CASES_AT_ONCE = 8
 HOST_ROUNDS, HOST_CALLS = 31, 100
 Call = Callable[[], Any]
 
@@ -47,15 +58,10 @@ CASES = {
 
 
 def subject(case: Case, batch: int | None) -> tuple[Any, Any]:
-    torch.manual_seed(0)
+    with torch.no_grad():
+        model = with_random_biases(module_named(case.model)).cuda().train(case.mode == "train")
     if case.model == "bert":
-        import transformers
-
-        model = transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False)
-        return model.cuda().train(), torch.randint(1000, 30000, (batch or 32, 256), device="cuda")
-    import torchvision
-
-    model = torchvision.models.resnet50().cuda().train(case.mode == "train")
+        return model, torch.randint(1000, 30000, (batch or 32, 256), device="cuda")
     x = torch.randn(batch or (1 if case.mode == "network" else 64), 3, 224, 224, device="cuda")
     if case.precision == "fp16":
         model, x = model.half(), x.half()
@@ -69,12 +75,13 @@ def autocast(case: Case) -> Any:
 
 
 def step_of(model: Any, x: Any, case: Case) -> Call:
-    optimiser = torch.optim.SGD(model.parameters(), lr=1e-6)
+    optimiser = torch.optim.SGD(
+        model.parameters(), lr=0.0
+    )  # the same work, and all sides keep the same weights
 
     def step() -> Any:
         with autocast(case):
             y = model(x)
-        y = y if torch.is_tensor(y) else y[0]
         if case.mode == "train":
             optimiser.zero_grad()
             y.float().square().mean().backward()
@@ -111,50 +118,86 @@ def seconds(calls: dict[str, Call], rounds: int, count: int, waits: bool) -> dic
     return {name: statistics.median(own) for name, own in times.items()}
 
 
+@contextmanager
+def on_the_card() -> Iterator[None]:
+    """Hold the card's lock, except while PyTorch compiles. All sides time their choices at a first call."""
+    card, held = next(device for device, _ in list_devices() if device.kind == "gpu"), ExitStack()
+    own = contextvars.Context()  # the lock ends in the context in which it began, and a compiler has its own
+    compiling = callback.CallbackTrigger.DYNAMO, callback.CallbackTrigger.LAZY_BACKWARD
+
+    def enter() -> None:
+        own.run(held.enter_context, timing_lock(card))
+
+    def leave() -> None:
+        torch.cuda.synchronize()
+        own.run(held.close)
+
+    callback.on_compile_start(lambda reason: reason.callback_trigger in compiling and leave())
+    callback.on_compile_end(lambda reason: reason.callback_trigger in compiling and enter())
+    enter()
+    try:
+        yield
+    finally:
+        callback.callback_handler.clear()
+        leave()
+
+
 def library(given: argparse.Namespace, name: str, problems: list[Any]) -> Any:
     if given.library:
         return kernelpipe.load(given.library)
-    keys = {"workloads": problems, "devices": ["gpu"], "results": given.results / name}
-    return kernelpipe.tune(given.config, **keys).library()
+    folders = {"results": given.results / name, "store": given.results / "store"}
+    return kernelpipe.tune(given.config, workloads=problems, devices=["gpu"], **folders).library()
 
 
-def race(given: argparse.Namespace, name: str) -> None:
+def network_call(given: argparse.Namespace, name: str, model: Any, x: Any) -> Call:
+    path, packed = given.results / f"{name}.onnx", x.contiguous()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    plain = copy.deepcopy(model).to("cpu", memory_format=torch.contiguous_format)
+    torch.onnx.export(plain, (packed.cpu(),), path, input_names=["x"], dynamo=True, verbose=False)
+    network = library(given, name, [str(path)]).network(path)
+    return lambda: next(iter(network({"x": packed}).values()))
+
+
+def race(given: argparse.Namespace, name: str) -> str:
     case = CASES[name]
-    torch.backends.cudnn.allow_tf32 = case.precision != "fp32"
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, case.precision != "fp32"
     torch.set_grad_enabled(trains := case.mode == "train")
-    torch.compiler.reset()
-    (model, x), calls = subject(case, given.batch), {}
+    (model, x), calls, lines = subject(case, given.batch), {}, []
     models = {"PyTorch": model}
     if case.mode == "network":
-        path, packed = given.results / f"{name}.onnx", x.contiguous()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        plain = copy.deepcopy(model).to("cpu", memory_format=torch.contiguous_format)
-        torch.onnx.export(plain, (packed.cpu(),), path, input_names=["x"], dynamo=True, verbose=False)
-        network = library(given, name, [str(path)]).network(path)
-        calls["kernelpipe network"] = lambda: next(iter(network({"x": packed}).values()))
+        calls["kernelpipe network"] = network_call(given, name, model, x)
     else:
-        with autocast(case):
-            lib = library(given, name, workload(model, x, backward=trains))
-            models["kernelpipe"] = accelerate(copy.deepcopy(model), lib)
-            table = explain(models["kernelpipe"], x, backward=trains)
-        print(table if given.layers else f"{table.count('  library  ')} products go to the library")
-    for side, each in models.items():
-        calls[f"{side} eager"] = captured(step_of(each, x, case))
-        if not given.eager:
-            calls[f"{side} compiled"] = captured(step_of(torch.compile(copy.deepcopy(each)), x, case))
-    times = seconds(calls, ROUNDS, STEPS, waits=True)
-    expected = calls["PyTorch eager"]().float()
-    for label, call in calls.items():
-        gap = (call().float() - expected).norm() / expected.norm()
-        print(f"  {label}: {times[label] * 1e3:.3f} ms; its output is {gap:.1e} from PyTorch's eager one")
+        with on_the_card(), autocast(case):
+            problems = workload(model, x, backward=trains)
+        torch.cuda.empty_cache()
+        models["kernelpipe"] = accelerate(copy.deepcopy(model), library(given, name, problems))
+    with on_the_card():
+        if "kernelpipe" in models:
+            with autocast(case):
+                table = explain(models["kernelpipe"], x, backward=trains)
+            lines += [table] * given.layers + [f"  {table.count('  library  ')} products go to the library"]
+        steps = {f"{side} eager": step_of(each, x, case) for side, each in models.items()}
+        for side in models if not given.eager else ():
+            torch.cuda.empty_cache()
+            steps[f"{side} compiled"] = step = step_of(torch.compile(copy.deepcopy(models[side])), x, case)
+            step()
+        calls |= {label: captured(step) for label, step in steps.items()}
+        times = seconds(calls, ROUNDS, STEPS if trains else 5 * STEPS, waits=True)
+        outputs = {label: torch.manual_seed(0) and call().float().clone() for label, call in calls.items()}
+        for label, output in outputs.items():
+            gap = (output - outputs["PyTorch eager"]).norm() / output.norm()
+            lines.append(
+                f"  {label}: {times[label] * 1e3:.3f} ms; its output is {gap:.1e} from the eager one"
+            )
+        del calls, steps
+        torch.cuda.empty_cache()
     theirs, ours = (min(times[k] for k in times if k.startswith(s)) for s in ("PyTorch", "kernelpipe"))
-    print(f"{name}: {theirs / ours:.2f}×, and the target is {case.target}×", flush=True)
+    return "\n".join([f"{name}: {theirs / ours:.2f}×, and the target is {case.target}×", *lines])
 
 
 def host_cost(given: argparse.Namespace) -> None:
     """The clock stops when the last call returns. The calls are too few to fill the stream's queue."""
-    torch.backends.cudnn.allow_tf32 = False
-    torch.set_grad_enabled(True)
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     layers = torch.nn.Conv2d(64, 64, 1, bias=False).cuda(), torch.nn.Linear(256, 256, bias=False).cuda()
     x, a = torch.randn(1, 64, 16, 16, device="cuda"), torch.randn(256, 256, device="cuda")
     lib = library(given, "host", [*workload(layers[0], x), *workload(layers[1], a)])
@@ -167,7 +210,7 @@ def host_cost(given: argparse.Namespace) -> None:
         "nn.Linear": (lambda: linear(a), lambda: layers[1](a)),
     }
     for name, grad in [*((name, False) for name in pairs), ("nn.Conv2d", True), ("nn.Linear", True)]:
-        with torch.set_grad_enabled(grad):
+        with on_the_card(), torch.set_grad_enabled(grad):
             calls = dict(zip(("ours", "theirs"), pairs[name], strict=True))
             ours, theirs = (1e6 * s for s in seconds(calls, HOST_ROUNDS, HOST_CALLS, waits=False).values())
         print(f"{name}{', autograd' * grad}: {ours:.1f} µs, PyTorch {theirs:.1f} µs, {ours - theirs:+.1f} µs")
@@ -187,9 +230,17 @@ def main() -> None:
     given = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("PyTorch sees no CUDA device")
-    torch.backends.cudnn.benchmark = True
-    for name in given.cases:
-        host_cost(given) if name == "host" else race(given, name)
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    with ProcessPoolExecutor(
+        CASES_AT_ONCE, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        races = [pool.submit(race, given, name) for name in given.cases if name != "host"]
+        for each in as_completed(races):
+            print(each.exception() or each.result(), flush=True)
+    if "host" in given.cases:
+        host_cost(given)
+    if failed := [each for each in races if each.exception()]:
+        failed[0].result()
 
 
 if __name__ == "__main__":
