@@ -117,7 +117,8 @@ def test_gpu_specialises_where_that_can_win_and_the_config_overrides_it(tmp_path
         return 1 if solver == "free" else 1.1 if problem == SINGLE else 2
 
     rows, _ = search(tmp_path, device, [SINGLE, HALF], seconds, ["fixed", "free"], **given)
-    assert [(row["solver"], row["only"]) for row in rows if row["only"]] == [("fixed", SINGLE.id)] * expected
+    count = expected * (1 if given.get("kind") == "cpu" else 3)
+    assert [(row["solver"], row["only"]) for row in rows if row["only"]] == [("fixed", SINGLE.id)] * count
 
 
 def test_timing_budget_suits_the_device_unless_it_is_given(device):

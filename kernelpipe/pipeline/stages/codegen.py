@@ -16,6 +16,7 @@ from kernelpipe.solver.source import generate
 
 SPECIALISED_GAIN = 1.15  # a variant further behind than this does not win by constant sizes
 MOST_SPECIALISED = 96  # builds, unless the config asks for them
+SPECIALISED_EACH, FEW_SPECIALISED = 3, 24  # for a problem, while the builds are so few
 
 
 def main(job: Job) -> None:
@@ -44,18 +45,22 @@ def _write_sources(job: Job, rows: list[VariantRow]) -> None:
 
 
 def _specialised(job: Job, standings: Standings) -> list[VariantRow]:
-    """Return, for each problem, its fastest variant that can take the sizes as constants, and so built."""
+    """Return each problem's fastest variant that can take the sizes as constants, and so built.
+
+    Constants can change the order, so a small workload gets its next fastest too.
+    """
     wanted = job.settings(CodegenSettings).search.specialize
     if not (job.device.kind == "gpu" if wanted is None else wanted):
         return []
-    rows = []
+    ranks: list[list[VariantRow]] = [[] for _ in range(SPECIALISED_EACH)]
     for problem in standings.by_weighted_time():
-        for name in standings.near_best(problem, SPECIALISED_GAIN):
-            variant = job.variant(standings.rows[name])
-            if variant.solver.constants(variant.params, problem):
-                rows.append(_row(job, replace(variant, specialised_for=problem)))
-                break
-    return rows if wanted else rows[:MOST_SPECIALISED]
+        near = (job.variant(standings.rows[name]) for name in standings.near_best(problem, SPECIALISED_GAIN))
+        able = (variant for variant in near if variant.solver.constants(variant.params, problem))
+        for rank, variant in zip(ranks, able, strict=False):
+            rank.append(_row(job, replace(variant, specialised_for=problem)))
+    first, rest = ranks[0], [row for rank in ranks[1:] for row in rank]
+    spare = max(0, FEW_SPECIALISED - len(first)) * (job.device.kind == "gpu")
+    return (first if wanted else first[:MOST_SPECIALISED]) + rest[:spare]
 
 
 def _baselines(job: Job) -> tuple[list[VariantRow], dict[str, str]]:
