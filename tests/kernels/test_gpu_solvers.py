@@ -55,6 +55,9 @@ def draw(name, rng):
         h, w = size(rng, 7), size(rng, 7)
         return problem.replace(**dense, **dict.fromkeys(sides, 0), c=size(rng, 3000), h=h, r=h, w=w, s=w)
     if name == "conv_depthwise":
+        if side := pick(rng, 0, 3, 5, 7):
+            square = {**dense, "r": side, "s": side, "stride_h": pick(rng, 1, 2), "stride_w": pick(rng, 1, 2)}
+            problem = problem.replace(**square, h=problem.h + side, w=problem.w + side)
         return problem.replace(groups=problem.c, k=problem.c * pick(rng, 1, 1, 2))
     return problem
 

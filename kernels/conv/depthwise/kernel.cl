@@ -1,14 +1,16 @@
 // Convolution in which each filter reads one channel. A work-item owns ROWS outputs of one column, so a
-// warp reads neighbours, and with a 3×3 filter each input row serves several outputs from registers.
+// warp reads neighbours, and with a dense square filter each input row serves several outputs from registers.
 #include "conv_shape.h"
 #include "epilogue.h"
 #include "data_gradients.h"
 #include "widening.h"
 
-// `stride` is that of a dense 3×3 filter, or 0 for any other.
+#define WIDEST 7
+
+// `side` and `stride` are those of a dense square filter, or 0 for any other.
 INLINE void depthwise(global const float *restrict x, global const float *restrict w,
-                      global const float *restrict bias, global float *restrict y, ConvShape p, int stride,
-                      Extras extras) {
+                      global const float *restrict bias, global float *restrict y, ConvShape p, int side,
+                      int stride, Extras extras) {
   SPECIALIZE(ConvShape, p);
   const uint id = get_global_id(0), bands = CEIL_DIV(p.out_h, ROWS);
   const uint line = id / p.out_w, plane = line / bands, image = plane / p.k, filter = plane - image * p.k;
@@ -21,13 +23,14 @@ INLINE void depthwise(global const float *restrict x, global const float *restri
 
   float sums[ROWS];
   UNROLL for (int i = 0; i < ROWS; i++) sums[i] = 0;
-  if (stride) {
-    float window[2 * ROWS + 1][3];
-    UNROLL for (int i = 0; i < 2 * ROWS + 1; i++)
-      UNROLL for (int s = 0; s < 3; s++)
-        if (i < (ROWS - 1) * stride + 3) window[i][s] = INPUT(top + i, left + s);
-    UNROLL for (int tap = 0; tap < 9; tap++)
-      UNROLL for (int i = 0; i < ROWS; i++) sums[i] += w[tap] * window[i * stride + tap / 3][tap % 3];
+  if (side) {
+    UNROLL for (int down = 0; down < 2 * (ROWS - 1) + WIDEST; down++)
+      UNROLL for (int s = 0; s < WIDEST; s++)
+        if (down < (ROWS - 1) * stride + side && s < side) {
+          const float input = INPUT(top + down, left + s);
+          UNROLL for (int i = 0, r = down; i < ROWS; i++, r -= stride)
+            if (r >= 0 && r < side) sums[i] += w[r * side + s] * input;
+        }
   } else {
     for (int r = 0; r < p.r; r++)
       for (int s = 0; s < p.s; s++)
@@ -44,13 +47,17 @@ INLINE void depthwise(global const float *restrict x, global const float *restri
   }
 }
 
-#define DEPTHWISE(stride)                                                                                        \
-  kernel GROUP_OF(GROUP) void depthwise_##stride(global const float *restrict x, global const float *restrict w, \
-                                                 global const float *restrict bias, global float *restrict y,    \
-                                                 ConvShape p EXTRA_PARAMETERS) {                                 \
-    depthwise(x, w, bias, y, p, stride, (Extras)EXTRAS);                                                         \
+#define DEPTHWISE(side, stride)                                                                 \
+  kernel GROUP_OF(GROUP) void depthwise_##side##_##stride(                                      \
+      global const float *restrict x, global const float *restrict w,                           \
+      global const float *restrict bias, global float *restrict y,                              \
+      ConvShape p EXTRA_PARAMETERS) {                                                           \
+    depthwise(x, w, bias, y, p, side, stride, (Extras)EXTRAS);                                  \
   }
 
-DEPTHWISE(0)
-DEPTHWISE(1)
-DEPTHWISE(2)
+DEPTHWISE(0, 0)
+DEPTHWISE(3, 1)
+DEPTHWISE(3, 2)
+DEPTHWISE(5, 1)
+DEPTHWISE(5, 2)
+DEPTHWISE(7, 1)
