@@ -1,10 +1,9 @@
 // Normalisation of contiguous groups that are too long for norm_rows, with a work-group for each. A work-item takes
-// HELD pieces in each turn, and keeps them packed. With several turns it reads them twice, the second time from the cache.
+// HELD pieces in each turn, and keeps them packed. It reads all turns but the last a second time, from the cache.
 #include "line_sums.h"
 #include "moments.h"
 #include "norm_pieces.h"
 
-#define EACH_TURN(first) for (uint first = get_local_id(0) * form.size; first < p.length; first += HELD * apart)
 #define EACH_INSIDE(h) EACH(h, HELD) if (first + h * apart < p.length)
 
 INLINE void load_turn(Pack *held, global const void *x, uint start, uint first, uint length, Form form) {
@@ -21,7 +20,9 @@ INLINE void normalise(NORM_ARGUMENTS, uint ahead, Form form, local float4 *meeti
   const uint index = get_group_id(0), start = index * p.length, apart = ITEMS * form.size;
   Pack held[HELD];
   Moments own = {0, 0, 0};
-  EACH_TURN(first) {
+  const uint turns = CEIL_DIV((uint)p.length, HELD * apart);
+  uint first = get_local_id(0) * form.size;
+  for (uint turn = 0; turn < turns; turn++, first += HELD * apart) {
     load_turn(held, x, start, first, p.length, form);
     // The sums are taken around the first value, so that a large mean costs no digits.
     const float centre = p.rms ? 0 : unpack(held, 0, form.type);
@@ -31,14 +32,15 @@ INLINE void normalise(NORM_ARGUMENTS, uint ahead, Form form, local float4 *meeti
       count++, sum += value, squares += value * value;
     }
     const float mean = p.rms ? 0 : sum / count;
-    own = joined(own, (Moments){count, centre + mean, p.rms ? squares : squares - sum * mean});
+    if (count) own = joined(own, (Moments){count, centre + mean, p.rms ? squares : squares - sum * mean});
     if (AHEAD && index + ahead < get_num_groups(0)) EACH_INSIDE(h) warm_piece(x, start + ahead * p.length + first + h * apart, form);
   }
   const float mean = across_line(ITEMS, own.count * own.mean, true, meetings) / p.length, off = own.mean - mean;
   const float spread = across_line(ITEMS, own.spread + own.count * off * off, true, meetings + MEETING_FLOATS / 4);
   const float gain = rsqrt(spread / p.length + epsilon);
-  EACH_TURN(first) {
-    if (p.length > HELD * apart) load_turn(held, x, start, first, p.length, form);
+  for (uint turn = 0; turn < turns; turn++) {
+    first -= HELD * apart;
+    if (turn) load_turn(held, x, start, first, p.length, form);
     EACH_INSIDE(h) {
       const uint place = first + h * apart;
       float values[8];
