@@ -87,6 +87,18 @@ def test_variant_matches_float64_on_the_emulation(name, seed, device, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", SOLVERS[2:])
+def test_three_warpgroups_match_float64_on_the_emulation(name, device, tmp_path):
+    solver, rng = emulated.eagerly_splitting(name, device, tmp_path), np.random.default_rng(0)
+    variant = Variant(solver, next(guess for guess in solver.guesses if guess["TILE_M"] == 192))
+    library = emulated.build(variant, tmp_path)
+    for problem in problems_for(variant, rng, 4, 2e7):
+        inputs = random_inputs(problem, rng)
+        share = error_share(problem, inputs, emulated.execute(library, variant, problem, inputs))
+        assert share <= 1, problem.id
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SOLVERS)
 def test_an_epilogue_matches_float64_on_the_emulation(name, device, tmp_path):
     solver = emulated.eagerly_splitting(name, device, tmp_path)

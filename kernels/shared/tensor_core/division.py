@@ -11,6 +11,7 @@ JOIN_ITEMS, JOINED_AT_ONCE = 128, 8  # as in product_output.h
 Target = tuple[str, str, tuple[Any, ...]]  # the output, the bias, and the epilogue's arguments
 
 # What the choice of splits assumes, in clock cycles of one compute unit.
+FMAS_PER_CYCLE = 2048  # by wgmma, in 16 bits
 TILE_LATENCY = 2000
 JOIN_LATENCY = 10_500  # one more kernel
 BYTES_PER_CYCLE = 60  # from the L2 cache, with other units idle

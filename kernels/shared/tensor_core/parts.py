@@ -7,14 +7,14 @@ from kernelpipe.backends import hopper
 from kernelpipe.device import Device
 from kernelpipe.solver import Params
 
-from .division import Division, Pace, Target, divide, finishing, joins, target_of
+from .division import FMAS_PER_CYCLE, Division, Pace, Target, divide, finishing, joins, target_of
 from .gathering import Gathered, Gathering, extent, gathering_of, has_room
 from .sizes import ceil_div, flat_launch, round_up
 from .tensor_cores import LARGEST_INDEX, REGISTER_FILE, RESERVED_BYTES, SHARED_BYTES
 
 NAMES = ("TILE_M", "TILE_N", "STAGES", "PARTS")
 STEPS, SPLIT_ITEMS = 32, 256  # as in the header
-FMAS_PER_CYCLE, LEAST_STAGE_CYCLES = 2048, 600  # of a compute unit, in bfloat16
+LEAST_STAGE_CYCLES = 600
 FLOAT32_FMAS_PER_CYCLE = 128
 MOST_SPLITS = 256
 FEWEST_IN_A_GROUP = 8  # with fewer filters or channels, nearly all of a tile is waste

@@ -7,7 +7,7 @@ from kernelpipe.backends import hopper
 from kernelpipe.device import Device
 from kernelpipe.solver import Params
 
-from .division import Pace
+from .division import FMAS_PER_CYCLE, Pace
 from .products import ACROSS, ALONG, FILTERS, PATCHES, WINDOWS, Operand, Product, Window, product_of
 from .sizes import ceil_div, round_up
 from .tensor_cores import REGISTER_FILE, RESERVED_BYTES, SHARED_BYTES, STAGING_BYTES, TensorCoreSolver
@@ -16,14 +16,13 @@ NAMES = ("TILE_M", "TILE_N", "DEPTH", "STAGES", "SLOTS", "BAND", "SPLITS")
 TYPES = ("FLOAT16", "BFLOAT16")
 STEPS, LINE_BYTES = 64, 128  # of a layer
 NO_MAP = (0,) * 64
-FMAS_PER_CYCLE = 4096
 LEAST_LAYER_CYCLES, LEAST_STAGE_CYCLES = 128, 260
 
 
 class WgmmaSolver(TensorCoreSolver):
     dtypes = tuple(name.lower() for name in TYPES)
     space = {
-        "TILE_M": [64, 128, 256],
+        "TILE_M": [64, 128, 192, 256],
         "TILE_N": [32, 64, 128, 192, 256],
         "DEPTH": [128, 256, 512],
         "STAGES": [2, 3, 4, 5, 6, 8, 12, 16],
@@ -34,9 +33,8 @@ class WgmmaSolver(TensorCoreSolver):
     }
 
     def allows(self, params: Params, device: Device) -> bool:
-        return (
-            device.compute_capability == 90 and _sums(params) <= 128 and _memory(params) <= SHARED_BYTES[90]
-        )
+        fits = _registers(params) <= REGISTER_FILE and _memory(params) <= SHARED_BYTES[90]
+        return device.compute_capability == 90 and fits and _sums(params) <= 128
 
     def applies(self, params: Params, problem: Any) -> bool:
         if not super().applies(params, problem):
@@ -86,7 +84,7 @@ class WgmmaSolver(TensorCoreSolver):
         )
         resident = min(
             (SHARED_BYTES[90] + RESERVED_BYTES) // (_memory(params) + RESERVED_BYTES),
-            REGISTER_FILE // (round_up(items, 128) * (_sums(params) + 40)),
+            REGISTER_FILE // _registers(params),
         )
         groups = min(tasks, self.device.compute_units * max(1, resident))
         return Launch(
@@ -95,7 +93,7 @@ class WgmmaSolver(TensorCoreSolver):
 
 
 def _warps(params: Params) -> int:
-    return 8 if params["TILE_M"] > 64 else 4
+    return 8 if params["TILE_M"] == 256 else params["TILE_M"] // 16
 
 
 def _layers(params: Params) -> int:
@@ -104,6 +102,11 @@ def _layers(params: Params) -> int:
 
 def _sums(params: Params) -> int:
     return params["TILE_M"] * params["TILE_N"] // (32 * _warps(params))
+
+
+def _registers(params: Params) -> int:
+    """Return a work-group's. The feeding warp is charged as a whole warpgroup."""
+    return 32 * (_warps(params) + 4) * (_sums(params) + 40)
 
 
 def _memory(params: Params) -> int:

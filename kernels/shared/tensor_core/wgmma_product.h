@@ -1,6 +1,6 @@
 // A product on wgmma. Work-groups persist and take tiles in turn. One work-item feeds a ring of STAGES stages
-// through the copy engine, and runs ahead into the next tile while one or two warpgroups multiply and write.
-#define WARPGROUPS (TILE_M > 64 ? 2 : 1)
+// through the copy engine, and runs ahead into the next tile while up to three warpgroups multiply and write.
+#define WARPGROUPS (TILE_M == 256 ? 2 : TILE_M / 64)
 #define DRAIN_BLOCKS (TILE_M / 64 / WARPGROUPS)  // of 64 rows, for each warpgroup
 #define DRAIN_COLUMNS TILE_N
 #include "product_drain.h"
