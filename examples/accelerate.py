@@ -4,6 +4,8 @@ python examples/accelerate.py resnet50 --batch 64 --train
 """
 
 import argparse
+import copy
+import statistics
 import time
 
 import torch
@@ -30,7 +32,7 @@ model = torchvision.models.get_model(args.model).to(device).train(args.train)
 x = torch.randn(args.batch, 3, args.size, args.size, device=device)
 
 
-def milliseconds(steps: int) -> float:
+def milliseconds(model: torch.nn.Module, steps: int = 5) -> float:
     started = time.perf_counter()
     for _ in range(steps):
         loss = model(x).square().mean()
@@ -44,9 +46,8 @@ problems = kernelpipe.torch.workload(model, x, backward=args.train)
 devices = ["gpu" if device == "cuda" else "cpu"]
 lib = kernelpipe.tune(args.config, workloads=problems, devices=devices, results=args.results).library()
 
-milliseconds(3)
-before = milliseconds(10)
-kernelpipe.torch.accelerate(model, lib)
-print(kernelpipe.torch.explain(model, x, backward=args.train))
-milliseconds(3)
-print(f"PyTorch {before:.2f} ms, accelerated {milliseconds(10):.2f} ms")
+accelerated = kernelpipe.torch.accelerate(copy.deepcopy(model), lib)
+print(kernelpipe.torch.explain(accelerated, x, backward=args.train))
+turns = [(milliseconds(model), milliseconds(accelerated)) for _ in range(8)][1:]  # the first warms them up
+before, after = map(statistics.median, zip(*turns, strict=True))
+print(f"PyTorch {before:.2f} ms, accelerated {after:.2f} ms")

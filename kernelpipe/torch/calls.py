@@ -186,4 +186,6 @@ def _fits(bias: Tensor | None, weight: Tensor) -> bool:
 
 
 def _lies_last(image: Tensor) -> bool:
-    return not image.is_contiguous() and image.is_contiguous(memory_format=torch.channels_last)
+    """A slice of a channels-last image counts too."""
+    last = image.is_contiguous(memory_format=torch.channels_last) or image.stride(1) == 1 < image.stride(3)
+    return last and not image.is_contiguous()

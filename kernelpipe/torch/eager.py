@@ -23,7 +23,7 @@ class _Recorded(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, how: tuple[Any, ...]) -> Tensor:
         run, ctx.differentiate, ctx.rest, ctx.parts = how
-        ctx.save_for_backward(x, w)
+        ops.save_operands(ctx, x, w)
         return run(x, w, bias)
 
     @staticmethod

@@ -129,8 +129,14 @@ def _(
     return _empty(first, shape, last)
 
 
+def save_operands(ctx: Any, x: Tensor, w: Tensor) -> None:
+    """As in PyTorch, a linear layer keeps each only for the other's gradient."""
+    needs = ctx.needs_input_grad if x.ndim == 2 else (True, True)
+    ctx.save_for_backward(x if needs[1] else None, w if needs[0] else None)
+
+
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
+    save_operands(ctx, *inputs[:2])
     *ctx.rest, ctx.parts = inputs[3:]
 
 

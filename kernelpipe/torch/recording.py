@@ -68,7 +68,8 @@ def record(model: Module, example_inputs: Any, backward: bool) -> list[Seen]:
     """Run the model, and leave its buffers and PyTorch's random numbers as they were."""
     named = isinstance(example_inputs, Mapping)
     args = () if named else example_inputs if isinstance(example_inputs, tuple | list) else (example_inputs,)
-    recorder, buffers = _Recorder(model), [(buffer, buffer.clone()) for buffer in model.buffers()]
+    recorder = _Recorder(model)
+    buffers = [(each, each.clone()) for each in model.buffers() if not torch.nn.parameter.is_lazy(each)]
     cards = {each.device.index for each in model.parameters() if each.is_cuda}
     with ExitStack() as stack:
         for module in model.modules():

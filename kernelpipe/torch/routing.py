@@ -5,6 +5,7 @@ import inspect
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.nn import Conv2d, Linear, Module, functional
 from torch.overrides import TorchFunctionMode, _get_current_function_mode
 
@@ -77,17 +78,19 @@ class _Forward(Routed):
         self.__signature__ = inspect.signature(module.forward)  # other libraries read it
         # The two usual layers need no mode, which is slow to enter.
         self.is_linear = type(module) is Linear and self.replaced is None
-        self.is_conv = type(module) is Conv2d and self.replaced is None and module.padding_mode == "zeros"
+        self.is_conv = type(module) is Conv2d and self.replaced is None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         m = self.module
         # Under the model's mode, each look at a tensor would go through it. So that mode routes the call.
         mode = None if torch.compiler.is_compiling() else _get_current_function_mode()
-        if not self.active or (type(mode) is _Mode and mode.settings == (self.handle, self.always)):
+        if not self.active or (
+            type(mode) is _Mode and mode.settings == (self.handle, self.always) and mode.holds()
+        ):
             return self._original(*args, **kwargs)
         if len(args) == 1 and not kwargs and self.is_linear:
             return _route(self.handle, self.always, functional.linear, (*args, m.weight, m.bias), {})
-        if len(args) == 1 and not kwargs and self.is_conv:
+        if len(args) == 1 and not kwargs and self.is_conv and m.padding_mode == "zeros":
             args = *args, m.weight, m.bias, m.stride, m.padding, m.dilation, m.groups
             return _route(self.handle, self.always, functional.conv2d, args, {})
         with _Mode(self.handle, self.always):
@@ -121,14 +124,35 @@ def _plain_forward(module: Module, replaced: Any) -> Any:
 class _Mode(TorchFunctionMode):
     def __init__(self, handle: int, always: bool) -> None:
         super().__init__()
-        self.settings = handle, always
+        self.settings, self._hooks = (handle, always), _saving_hooks()
+
+    def holds(self) -> bool:
+        """A checkpoint that began under the mode runs again without it, and must save the same tensors."""
+        return _saving_hooks() == self._hooks
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in READERS:
+        if func in READERS and self.holds():
             return _route(*self.settings, func, args, kwargs or {})
         if func is torch.Tensor.unflatten and torch.compiler.is_compiling():
             func = torch.unflatten  # under a mode, the compiler cannot trace the method
         return func(*args, **kwargs or {})
+
+
+def _saving_hooks() -> Any:
+    return (
+        None if torch.compiler.is_compiling() else torch._C._autograd._top_saved_tensors_default_hooks(True)
+    )
+
+
+def _is_watched(compiling: bool) -> bool:
+    """The ops have no rules for transforms or tangents. A trace must neither name a library nor miss it."""
+    return bool(
+        torch.compiler.is_exporting()
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or (not compiling and torch._C._len_torch_dispatch_stack())
+    )
 
 
 _WAYS: dict[Any, eager.Way] = {}
@@ -136,8 +160,7 @@ _WAYS: dict[Any, eager.Way] = {}
 
 def _route(handle: int, always: bool, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     compiling = torch.compiler.is_compiling()
-    # The ops have no rules for torch.func's transforms, and a trace or an export must not name a library.
-    if torch.compiler.is_exporting() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+    if _is_watched(compiling):
         return function(*args, **kwargs)
     key = None if compiling or kwargs else eager.key_of(function, args)
     if key and (way := _WAYS.get((handle, always, key))):
@@ -148,9 +171,11 @@ def _route(handle: int, always: bool, function: Any, args: tuple[Any, ...], kwar
     if not parts:
         way = function
     elif call.op == "attention":
-        tensors = [t if t is None or t.dtype is torch.bool else t.to(call.dtype) for t in call.tensors]
+        tensors: Any = [t if t is None or t.dtype is torch.bool else t.to(call.dtype) for t in call.tensors]
         run: Any = ops.attention if compiling or call.is_recorded() else ops.run_attention
-        return run(*tensors, *call.options, handle)
+        y, q = run(*tensors, *call.options, handle), tensors[0]
+        # As in PyTorch, the heads lie side by side if the queries' do.
+        return y.transpose(1, 2).contiguous().transpose(1, 2) if q.stride(1) < q.stride(2) else y
     elif compiling:
         op = ops.conv if call.op == "conv" else ops.linear
         way = eager.adapted(call, lambda *tensors: op(*tensors, *call.options, handle, parts))

@@ -7,6 +7,8 @@ import pickle
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -147,6 +149,53 @@ def test_accelerated_model_can_be_copied_saved_checkpointed_and_transformed(lib)
     cnn = accelerate(small_cnn(), lib, always=True)
     checkpoint(cnn, IMAGES, use_reentrant=False).square().mean().backward()
     assert_close([each.grad for each in cnn.parameters()], gradients(small_cnn(), IMAGES)[1:])
+
+
+class Checkpointed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.table, self.block = nn.Parameter(torch.randn(16, 16)), Block()
+
+    def forward(self, x):
+        def part(x):
+            return self.block(functional.linear(x, self.table).view(2, 8, 16))
+
+        return checkpoint(part, x, use_reentrant=False)
+
+
+def test_checkpoint_inside_the_model_runs_again_as_it_ran_at_first(fresh):
+    """The bare product's tensors have one shape, so autograd would not notice a swap."""
+    x = torch.randn(16, 16, requires_grad=True)
+    assert_close(gradients(accelerate(Checkpointed(), fresh, always=True), x), gradients(Checkpointed(), x))
+    assert {each.split("-")[0] for each in met(fresh)} == {"gemm"}
+
+
+def test_frozen_layer_keeps_tangents_traces_and_no_input(lib):
+    layer, x = accelerate(nn.Linear(16, 16).requires_grad_(False), lib, always=True), TOKENS
+    expected = layer(x)
+    with forward_ad.dual_level():
+        assert_close(forward_ad.unpack_dual(layer(forward_ad.make_dual(x, x))).tangent, x @ layer.weight.T)
+    assert_close(make_fx(layer)(-x)(x), expected)
+    given = x.clone().requires_grad_()
+    h = given * 1
+    h += layer(h)
+    h.sum().backward()
+    assert_close(given.grad, (1 + layer.weight.sum(0)).expand_as(x))
+
+
+def test_results_lie_as_pytorchs_do_and_follow_a_layers_changes(lib):
+    class Heads(nn.Module):
+        def forward(self, q):
+            return functional.scaled_dot_product_attention(q, q, q)
+
+    conv, sliced = nn.Conv2d(2, 4, 3, padding=1), MODELS[1][1][:, :2]
+    for plain, x in (Heads(), TOKENS.view(2, 5, 2, 8).transpose(1, 2)), (conv, sliced):
+        layer = accelerate(copy.deepcopy(plain), lib, always=True)
+        assert_close(layer(x), plain(x), check_stride=True)
+    layer.padding_mode = conv.padding_mode = "circular"
+    assert_close(layer(sliced), conv(sliced))
+    assert len(workload(nn.Sequential(conv, nn.LazyBatchNorm2d()), sliced)) == 1
 
 
 def test_mistakes_get_pytorchs_errors_or_ours(lib):
