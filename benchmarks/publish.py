@@ -18,19 +18,20 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PUBLISHED = ROOT / "results" / "published"
-REPORTS = {"published_gpu.yaml": "gpu", "cpu_resnet50.yaml": "cpu"}
+REPORTS = {f"published_{name}.yaml": name for name in ("gpu", "half", "transformer")}
+REPORTS |= {"cpu_resnet50.yaml": "cpu"}
 PROGRESS = re.compile(r"Using workflow |waiting for |Report: |.*: \d+ of \d+ .* (built|timed)$")
 
 
-def printed_by(*arguments: str) -> str:
-    """Run Python from the project's root, and return its lines but those of progress."""
+def printed_by(*arguments: str, logged: bool) -> str:
+    """Run Python from the root. Return its output, and with `logged` its log, without the progress."""
     kept = []
     with subprocess.Popen(
         [sys.executable, "-u", *arguments],
         cwd=ROOT,
         text=True,
         stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+        stderr=subprocess.STDOUT if logged else None,
     ) as process:
         for line in process.stdout or ():
             print(line, end="", flush=True)
@@ -52,10 +53,12 @@ def main(command: list[str]) -> None:
     if not (ROOT / "benchmarks" / name).is_file() or (name.endswith(".yaml") and arguments):
         raise SystemExit(__doc__)
     if name.endswith(".py"):
-        keep(command, printed_by(f"benchmarks/{name}", *arguments))
+        keep(command, printed_by(f"benchmarks/{name}", *arguments, logged=False))
         return
     folder = Path(tempfile.mkdtemp(prefix=f"{Path(name).stem}-", dir=PUBLISHED.parent))
-    text = printed_by("-m", "kernelpipe", "run", f"benchmarks/{name}", "--config", f"results={folder}")
+    text = printed_by(
+        "-m", "kernelpipe", "run", f"benchmarks/{name}", "--config", f"results={folder}", logged=True
+    )
     path = keep(command, text)
     if name in REPORTS:
         shutil.rmtree(PUBLISHED / REPORTS[name], ignore_errors=True)
