@@ -91,14 +91,15 @@ def step_of(model: Any, x: Any, case: Case) -> Call:
     return step
 
 
-def captured(step: Call) -> Call:
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+def captured(step: Call, stream: Any, pool: Any) -> Call:
+    """The graphs of one pool share memory, so an output lasts only until another is replayed."""
+    graph = torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         for _ in range(WARM_UP):
             step()
     torch.cuda.synchronize()
-    with torch.cuda.graph(graph, stream=stream):
+    with torch.cuda.graph(graph, pool, stream):
         y = step()
     return lambda kept=step: graph.replay() or y  # the graph reads the step's memory
 
@@ -181,7 +182,8 @@ def race(given: argparse.Namespace, name: str) -> str:
             torch.cuda.empty_cache()
             steps[f"{side} compiled"] = step = step_of(torch.compile(copy.deepcopy(models[side])), x, case)
             step()
-        calls |= {label: captured(step) for label, step in steps.items()}
+        stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+        calls |= {label: captured(step, stream, pool) for label, step in steps.items()}
         times = seconds(calls, ROUNDS, STEPS if trains else 5 * STEPS, waits=True)
         outputs = {label: torch.manual_seed(0) and call().float().clone() for label, call in calls.items()}
         for label, output in outputs.items():
