@@ -1,7 +1,7 @@
 #define BLOCK_KB 512
-#define DEPTH 1024
-#define ROWS 6
-#define VECTORS 4
+#define DEPTH 128
+#define ROWS 8
+#define VECTORS 3
 #define WIDTH 16
 
 // Convolution for CPUs as an implicit GEMM, in one launch. The filters are the left matrix as they lie. The

@@ -1,16 +1,12 @@
-#define DEPTH 64
-#define PATCHES 64
-#define POINTS 6
-#define ROWS 4
-#define VECTORS 4
+#define BLOCK_KB 512
+#define DEPTH 256
+#define ROWS 8
+#define VECTORS 3
 #define WIDTH 16
 
-// Winograd's convolution for CPUs, for 3×3 filters at stride 1, in one launch. Lanes are channels or filters.
-// A work-item transforms a block of its patches. Then, for each panel of VECTORS × WIDTH filters, it transforms DEPTH
-// channels of them at a time, and multiplies. So the transformed filters, which are up to four times as large, never
-// leave the cache.
-//
-//   v[channel / DEPTH][point][patch][channel % DEPTH]   u[point][channel % DEPTH][filter]   m[point][patch][filter]
+// GEMM for CPUs.
+// GEMM for CPUs, in one launch. A work-item packs a block of b into its scratch, multiplies its rows of a by
+// it, and moves on along k and then along n. Only a transposed a is packed, STRIPS strips at a time.
 // The matrix product under the CPU solvers. A tile of ROWS × VECTORS vectors of sums stays in registers.
 // Each step broadcasts ROWS floats of the left matrix, read where they lie, against one row of a packed
 // panel of the right matrix. A block is a run of panels that stays in the L2 cache while strips of ROWS
@@ -570,277 +566,87 @@ APART void multiply_block(Left a, int row, int end, global const floats *block, 
   }
 }
 
-// Windows of WIDTH planes, transposed so that a vector is one pixel of them all. A kernel that works on such vectors
-// fills its lanes at any size of plane, and no stride or padding costs it a shuffle.
-// The sizes of a convolution, as `Conv.shape` passes them.
+// Where a batch of row-major matrices lies in its buffer, in elements. placement.py is the host's side.
 
 
 typedef struct {
-  int n, c, h, w, k, r, s, out_h, out_w;
-  int stride_h, stride_w, dilation_h, dilation_w, pad_top, pad_left;
-  int groups, bias, relu, residual;
-} ConvShape;
+  int offset, pitch, stride;  // of the first element, from row to row, and from matrix to matrix
+  int aligned;                // each row is made of whole, aligned vectors
+} Placement;
 
-// The flat index of an element of a tensor whose channels come first, or last with `nhwc`.
-INLINE long place(long outer, int channel, int row, int column, int channels, int rows, int columns, int nhwc) {
-  return nhwc ? ((outer * rows + row) * columns + column) * channels + channel
-              : ((outer * channels + channel) * rows + row) * columns + column;
+INLINE Placement packed_placement(int rows, int columns) {
+  const Placement packed = {0, columns, rows * columns, columns % 4 == 0};
+  return packed;
 }
 
-// ReLU that keeps NaN, which fmax would not.
-INLINE float activate(float value, int relu) { return relu && value < 0 ? 0 : value; }
+INLINE int row_at(Placement x, int matrix, int row) { return x.offset + matrix * x.stride + row * x.pitch; }
 
-
-
-// Where each lane's plane starts. The lanes past the last plane repeat it.
-typedef struct {
-  int start[WIDTH];
-} Planes;
-
-// The window's vectors lie row after row, `pitch` apart.
-typedef struct {
-  int top, left, rows, columns, pitch;
-} Window;
-
-INLINE Planes planes_from(int first, int last, int size) {
-  Planes planes;
-  UNROLL for (int i = 0; i < WIDTH; i++) planes.start[i] = min(first + i, last) * size;
-  return planes;
+// Where an element lies that would be at `index` if the matrices were packed.
+INLINE int unpacked_at(Placement x, uint rows, uint columns, uint index) {
+  return row_at(x, index / columns / rows, index / columns % rows) + index % columns;
 }
 
-// Transposes `count` neighbours of each plane. `gap` vectors are skipped after every `columns`.
-APART void load_run(global floats *to, global const float *from, const Planes *planes, int count, int columns, int gap) {
-  for (int column = 0; count > 0; count -= WIDTH, from += WIDTH) {
-    floats square[WIDTH];
-    UNROLL for (int i = 0; i < WIDTH; i++) square[i] = load_some(from + planes->start[i], count);
-    transpose(square);
-    UNROLL for (int i = 0; i < WIDTH; i++) {
-      if (i >= count) return;
-      *to++ = square[i];
-      if (++column == columns) column = 0, to += gap;
-    }
-  }
-}
 
-// Loads a window of the input, with zeros for the padding and for what no output reads.
-APART void load_window(global floats *to, global const float *x, const Planes *planes, const ConvShape *p, Window at) {
-  const int h = min(p->h, (p->out_h - 1) * p->stride_h + (p->r - 1) * p->dilation_h + 1 - p->pad_top);
-  const int w = min(p->w, (p->out_w - 1) * p->stride_w + (p->s - 1) * p->dilation_w + 1 - p->pad_left);
-  const int top = clamp(-at.top, 0, at.rows), bottom = clamp(h - at.top, top, at.rows);
-  const int left = clamp(-at.left, 0, at.columns), right = clamp(w - at.left, left, at.columns);
-  for (int row = 0; row < at.rows; row++) {
-    const int resume = row >= top && row < bottom ? right : left;
-    ROLLED for (int i = 0; i < left; i++) to[row * at.pitch + i] = 0;
-    ROLLED for (int i = resume; i < at.columns; i++) to[row * at.pitch + i] = 0;
-  }
-  const int columns = right - left, joined = columns == p->w ? bottom - top : 1;  // whole rows are one run
-  for (int row = top; row < bottom && columns > 0; row += joined)
-    load_run(to + row * at.pitch + left, x + (at.top + row) * p->w + (at.left + left), planes, joined * columns, columns,
-             at.pitch - columns);
-}
-
-// Turns a window of biased sums into the outputs of `count` planes from `first` on, as far as it lies in them.
-APART void store_window(global float *y, int first, int count, global const floats *from, const ConvShape *shape,
-                        Window at, const Extras *extras) {
-  const ConvShape p = *shape;
-  const int rows = min(at.rows, p.out_h - at.top), columns = min(at.columns, p.out_w - at.left);
-  const int joined = columns == p.out_w ? rows : 1, plane = p.out_h * p.out_w;
-  for (int row = 0, column = 0; row < rows; row += joined)
-    for (int done = 0, left; (left = joined * columns - done) > 0; done += WIDTH) {
+APART void pack_transposed(global floats *block, global const real *from, int ldb, int depth, int vectors,
+                            int columns) {
+  for (int vector = 0; vector < vectors; vector++, from += (long)WIDTH * ldb) {
+    global floats *to = block + slot(vector, depth);
+    const int last = min(WIDTH, columns - vector * WIDTH) - 1;
+    int step = 0;
+    for (; step + WIDTH <= depth; step += WIDTH) {
       floats square[WIDTH];
-      UNROLL for (int i = 0; i < WIDTH; i++) {
-        square[i] = 0;
-        if (i >= left) continue;
-        square[i] = *from++;
-        if (++column == columns) column = 0, from += at.pitch - columns;
-      }
+      UNROLL for (int i = 0; i < WIDTH; i++) square[i] = load_vector(from + (long)min(i, last) * ldb + step);
       transpose(square);
-      long to = (long)first * plane + (at.top + row) * p.out_w + at.left + done;
-      ROLLED for (int i = 0; i < count; i++, to += plane) {
-        const floats sums = activate_vector(p.residual ? square[i] + load_some(y + to, left) : square[i], p.relu);
-        store_some(y + to, finished_vector(extras, sums, to, (first + i) % p.k, left), left);
+      UNROLL for (int i = 0; i < WIDTH; i++) to[(step + i) * VECTORS] = square[i];
+    }
+    ROLLED for (; step < depth; step++)
+      ROLLED for (int i = 0; i < WIDTH; i++) ((global real *)(to + step * VECTORS))[i] = from[(long)min(i, last) * ldb + step];
+  }
+}
+
+#define STRIPS 16  // as in gemm_cpu.py
+
+APART Left pack_strips(global real *to, global const real *from, int lda, int depth, int rows) {
+  // An odd number of vectors between steps spreads them over the cache's sets.
+  const int pitch = (STRIPS * ROWS / WIDTH | 1) * WIDTH;
+  for (int step = 0; step < depth; step++, from += lda)
+    ROLLED for (int row = 0; row < rows; row += WIDTH) {
+      PREFETCH(from + 8L * lda + row);
+      store_vector(to + step * pitch + row, load_some(from + row, rows - row));
+    }
+  return (Left){to, 1, pitch};
+}
+
+kernel GROUP_OF(1) void gemm_cpu(global const real *a, global const real *b, global real *c, int batches, int m,
+                                 int n, int k, int trans_a, int trans_b, Placement a_at, Placement b_at,
+                                 Placement c_at, real alpha, real beta, global floats *scratch,
+                                 Blocks blocks EXTRA_PARAMETERS) {
+  const Extras extras = EXTRAS;
+  const int across = (n - 1) / WIDTH + 1;
+  const Share own = own_share(batches * across, m, scratch, blocks);
+  global floats *block = own.scratch;
+  global real *strips = (global real *)(block + blocks.depth * blocks.vectors);
+  for (int at = own.first_vector, vectors; at < own.end_vector; at += vectors) {
+    const int batch = at / across, column = at % across * WIDTH;
+    vectors = next_block(min(own.end_vector - at, across - at % across), blocks);
+    for (long step = 0; step < k; step += blocks.depth) {
+      const int depth = min((long)blocks.depth, k - step);
+      if (trans_b) pack_transposed(block, b + row_at(b_at, batch, column) + step, b_at.pitch, depth, vectors, n - column);
+      else pack_rows(block, b + row_at(b_at, batch, step) + column, b_at.pitch, depth, vectors, n - column);
+      const Output out = {c + row_at(c_at, batch, 0), c, n, c_at.pitch, 0, alpha, step ? 1 : beta, false, false,
+                          HAS_EPILOGUE && step + depth == k ? &extras : 0, c};
+      for (int row = own.first_row, rows; row < own.end_row; row += rows) {
+        rows = trans_a ? min(STRIPS * ROWS, own.end_row - row) : own.end_row - row;
+        Left left;
+        if (trans_a) left = pack_strips(strips, a + row_at(a_at, batch, step) + row, a_at.pitch, depth, rows);
+        else left = (Left){a + row_at(a_at, batch, row) + step, a_at.pitch, 1};
+        multiply_block(left, row, row + rows, block, depth, vectors, out, column);
       }
     }
-}
-
-// The copies around a forward convolution that make it a data gradient. data_gradients.py explains the phases.
-// They move bits, so each has a kernel for each size of element.
-
-
-#define COPY_ITEMS 128
-#define COPY_TURNS 8  // a work-item has so many loads in flight
-
-typedef struct { int first, size, taps, last_tap, skipped; } Phase;
-typedef struct { Phase top, bottom, left, right; } Quad;
-
-INLINE uint take(uint *index, uint extent) {
-  const uint coordinate = *index % extent;
-  *index /= extent;
-  return coordinate;
-}
-
-// A work-item owns one tap of `run` filters and COPY_TURNS channels. So many filters and channels are `abreast`.
-typedef struct {
-  int items, groups, filters, channels, r, s, nhwc, step_h, step_w, filters_abreast, channels_abreast, run;
-} Flip;
-
-// What a work-item copies: rows of up to COPY_TURNS elements. `corner` names the phase's buffer.
-typedef struct { uint corner, rows, turns, from, from_row, from_turn, to, to_row, to_turn; } Copy;
-
-INLINE int has_tap(Phase phase, uint tap, uint step) { return phase.taps && tap % step == phase.last_tap % step; }
-
-INLINE Copy flip_copy(Flip f, Quad q) {
-  Copy copy = {0};
-  uint id = get_global_id(0);
-  if (id >= f.items) return copy;
-  const uint taps = f.r * f.s, filter_span = f.filters_abreast * f.run, channel_span = f.channels_abreast * COPY_TURNS;
-  const uint early = take(&id, f.nhwc ? 1 : taps);
-  uint k = take(&id, f.filters_abreast), c = take(&id, f.channels_abreast);
-  k += take(&id, CEIL_DIV(f.filters, filter_span)) * filter_span;
-  c += take(&id, CEIL_DIV(f.channels, channel_span)) * channel_span;
-  const uint group = take(&id, f.groups), tap = early + id, r = tap / f.s, s = tap % f.s;
-  const int lower = !has_tap(q.top, r, f.step_h), later = !has_tap(q.left, s, f.step_w);
-  if ((lower && !has_tap(q.bottom, r, f.step_h)) || (later && !has_tap(q.right, s, f.step_w))) return copy;
-  if (k >= f.filters || c >= f.channels) return copy;
-
-  const Phase down = lower ? q.bottom : q.top, across = later ? q.right : q.left;
-  const uint new_taps = down.taps * across.taps;
-  const uint new_tap = (down.last_tap - r) / f.step_h * across.taps + (across.last_tap - s) / f.step_w;
-  const uint from_channel = f.nhwc ? 1 : taps, to_filter = f.nhwc ? 1 : new_taps;
-  copy.corner = 2 * lower + later;
-  copy.rows = min((uint)f.run, f.filters - k), copy.turns = CEIL_DIV(f.channels - c, f.channels_abreast);
-  copy.from_row = f.channels * taps, copy.from_turn = f.channels_abreast * from_channel;
-  copy.from = (group * f.filters + k) * copy.from_row + c * from_channel + tap * (f.nhwc ? f.channels : 1);
-  copy.to_row = to_filter, copy.to_turn = f.channels_abreast * f.filters * new_taps;
-  copy.to = (group * f.channels + c) * f.filters * new_taps + k * to_filter + new_tap * (f.nhwc ? f.filters : 1);
-  return copy;
-}
-
-// dx is `planes` of h×w pixels, each of `inner` elements. A work-item owns `run` pixels of COPY_TURNS planes.
-typedef struct { int items, planes, channels, h, w, inner, stride_h, stride_w, run; } Weave;
-
-// A phase that meets no tap is filled from the bias, and has the corner 4.
-INLINE Copy interleave_copy(Weave v, Quad q) {
-  Copy copy = {0};
-  uint id = get_global_id(0);
-  if (id >= v.items) return copy;
-  const uint inner = take(&id, v.inner), later = take(&id, 2), x = take(&id, CEIL_DIV(q.left.size, v.run)) * v.run;
-  const uint lower = take(&id, 2), y = take(&id, q.top.size), plane = id * COPY_TURNS;
-  const Phase down = lower ? q.bottom : q.top, across = later ? q.right : q.left;
-  if (y >= down.size || x >= across.size) return copy;
-
-  const uint height = down.size + down.skipped, width = across.size + across.skipped;
-  copy.corner = 2 * lower + later;
-  copy.rows = min((uint)v.run, across.size - x), copy.turns = v.planes - plane;
-  copy.from_row = v.inner, copy.from_turn = height * width * v.inner;
-  copy.from = ((plane * height + y + down.skipped) * width + x + across.skipped) * v.inner + inner;
-  copy.to_row = v.stride_w * v.inner, copy.to_turn = v.h * v.w * v.inner;
-  copy.to = ((plane * v.h + y * v.stride_h + down.first) * v.w + x * v.stride_w + across.first) * v.inner + inner;
-  if (!down.taps || !across.taps) copy.corner = 4, copy.from = plane % v.channels + inner, copy.from_row = 0;
-  return copy;
-}
-
-#define AT_CORNER(corner, a, b, c, d) (corner == 0 ? a : corner == 1 ? b : corner == 2 ? c : d)
-
-// `offset` is where the element of `turn` lies in the source, from that of the first turn.
-#define COPY_ROWS(type, copy, source, target, offset)                                                      \
-  for (uint row = 0; row < copy.rows; row++, copy.from += copy.from_row, copy.to += copy.to_row) {         \
-    type values[COPY_TURNS];                                                                               \
-    UNROLL for (uint turn = 0; turn < COPY_TURNS; turn++)                                                  \
-      if (turn < copy.turns) values[turn] = source[copy.from + (offset)];                                  \
-    UNROLL for (uint turn = 0; turn < COPY_TURNS; turn++)                                                  \
-      if (turn < copy.turns) target[copy.to + turn * copy.to_turn] = values[turn];                         \
   }
-
-#define FLIP(bytes, type)                                                                                  \
-  kernel GROUP_OF(COPY_ITEMS) void flip_##bytes(global const type *w, global type *a, global type *b,      \
-                                                global type *c, global type *d, Flip f, Quad q) {          \
-    Copy copy = flip_copy(f, q);                                                                           \
-    global type *flipped = AT_CORNER(copy.corner, a, b, c, d);                                             \
-    COPY_ROWS(type, copy, w, flipped, turn * copy.from_turn)                                               \
-  }
-
-#define INTERLEAVE(bytes, type)                                                                            \
-  kernel GROUP_OF(COPY_ITEMS) void interleave_##bytes(global const type *a, global const type *b,          \
-                                                      global const type *c, global const type *d,          \
-                                                      global const type *bias, global type *dx, Weave v,   \
-                                                      Quad q) {                                            \
-    Copy copy = interleave_copy(v, q);                                                                     \
-    global const type *source = copy.corner == 4 ? bias : AT_CORNER(copy.corner, a, b, c, d);              \
-    uint offsets[COPY_TURNS], channel = v.channels > 1 ? copy.from : 0;                                    \
-    const uint first = channel;                                                                            \
-    UNROLL for (uint turn = 0; turn < COPY_TURNS; turn++) {                                                \
-      offsets[turn] = copy.corner == 4 ? channel - first : turn * copy.from_turn;                          \
-      if (++channel == v.channels) channel = 0;                                                            \
-    }                                                                                                      \
-    COPY_ROWS(type, copy, source, dx, offsets[turn])                                                       \
-  }
-
-FLIP(2, ushort)
-FLIP(4, uint)
-INTERLEAVE(2, ushort)
-INTERLEAVE(4, uint)
-INTERLEAVE(16, uint4)
-
-// Winograd's transforms of a line of vectors, in place. The points are those of winograd.h: 0, ±1, then 2 and −1/2
-// if there are six, and infinity. G's scales are in Aᵀ, which runs least often.
-
-
-#define TAPS 3
-#define SIDE (POINTS - TAPS + 1)  // of a patch's outputs
-
-// G
-INLINE void filter_line(floats g[POINTS]) {
-  const floats first = g[0], middle = g[1], last = g[2], ends = first + last;
-  g[1] = ends + middle, g[2] = ends - middle, g[POINTS - 1] = last;
-#if POINTS == 6
-  g[3] = first + 2 * middle + 4 * last, g[4] = first - 0.5f * middle + 0.25f * last;
-#endif
 }
 
-// Bᵀ
-INLINE void input_line(floats d[POINTS]) {
-  const floats odd = d[3] - d[1], first = d[0] - d[2];
-#if POINTS == 6
-  const floats even = d[4] - d[2], sum = d[2] + d[3], difference = d[2] - d[3];
-  d[0] = first + even - 1.5f * odd, d[5] = d[5] - d[3] - odd - 1.5f * even;
-  d[1] = even + odd - 1.5f * sum, d[2] = even - odd + 1.5f * difference;
-  d[3] = even + 0.5f * odd, d[4] = even - 2 * odd;
-#else
-  const floats sum = d[2] + d[1], difference = d[2] - d[1];
-  d[0] = first, d[1] = sum, d[2] = difference, d[3] = odd;
-#endif
-}
-
-// Aᵀ
-INLINE void output_line(floats m[POINTS]) {
-#if POINTS == 6
-  const floats even = (m[2] - m[1]) * (1.0f / 3), odd = (m[2] + m[1]) * (-1.0f / 3);
-  const floats twice = m[3] * (1.0f / 15), halved = m[4] * (-16.0f / 15);
-  m[0] += even + twice + halved, m[1] = odd + 2 * twice - 0.5f * halved;
-  m[2] = even + 4 * twice + 0.25f * halved, m[3] = odd + 8 * twice - 0.125f * halved + m[5];
-#else
-  m[0] += 0.5f * (m[1] + m[2]), m[1] = 0.5f * (m[1] - m[2]) + m[3];
-#endif
-}
-
-// Transforms the `side` × `side` values `read`, in terms of i and j, and does `write` with each `value` of the result.
-#define TRANSFORM(transform_line, side, read, new_side, write)                   \
-  do {                                                                           \
-    floats halfway[POINTS][POINTS], line[POINTS];                                \
-    UNROLL for (int j = 0; j < side; j++) {                                      \
-      UNROLL for (int i = 0; i < side; i++) line[i] = read;                      \
-      transform_line(line);                                                      \
-      UNROLL for (int i = 0; i < new_side; i++) halfway[i][j] = line[i];         \
-    }                                                                            \
-    UNROLL for (int i = 0; i < new_side; i++) {                                  \
-      transform_line(halfway[i]);                                                \
-      UNROLL for (int j = 0; j < new_side; j++) {                                \
-        const floats value = halfway[i][j];                                      \
-        write;                                                                   \
-      }                                                                          \
-    }                                                                            \
-  } while (0)
+// What widening.py needs for a GEMM: its copies are packed, wherever the matrices lie.
 
 // The copies around a float32 NCHW kernel that let it serve other types and layouts. See widening.py.
 
@@ -856,126 +662,11 @@ kernel void convert(global const void *from, int from_type, global void *to, int
 }
 
 
-#define AREA (POINTS * POINTS)
-// The vectors between points, as in solver.py. One more than they need spreads them over the cache's sets.
-#define U_STEP (DEPTH * VECTORS + 1)
-#define V_STEP(patches) ((patches) * (DEPTH / WIDTH) + 1)
-#define M_STEP(patches) ((patches) * VECTORS + 1)
-
-// Patches `first` to `end`, in the room of `room`, which is a multiple of ROWS.
-typedef struct {
-  int first, end, room;
-} Block;
-
-// A rectangle of patches in one image.
-typedef struct {
-  int image, top, left, rows, columns;
-} Run;
-
-INLINE Run run_from(int patch, int end, const ConvShape *p) {
-  const int down = CEIL_DIV(p->out_h, SIDE), across = CEIL_DIV(p->out_w, SIDE);
-  const int row = patch / across % down, column = patch % across;
-  const int rows = column ? 1 : clamp((end - patch) / across, 1, down - row);
-  return (Run){patch / across / down, row * SIDE, column * SIDE, rows, min(across - column, end - patch)};
+kernel void convert_placed(global const void *from, int from_type, global void *to, int to_type, int count, int rows,
+                           int columns, Placement place, int inward) {
+  const uint at = get_global_id(0);
+  if (at >= count) return;
+  const int placed = unpacked_at(place, rows, columns, at);
+  store(to, inward ? at : placed, to_type, load(from, inward ? placed : at, from_type));
 }
 
-APART void transform_inputs(global floats *v, global floats *window, global const float *x, const ConvShape *p,
-                            Block block, int channel) {
-  const int step = V_STEP(block.room);
-  for (int patch = block.first; patch < block.end;) {
-    const Run run = run_from(patch, block.end, p);
-    const int pitch = run.columns * SIDE + TAPS - 1;
-    const Planes planes = planes_from(channel, p->c - 1, p->h * p->w);
-    load_window(window, x + run.image * p->c * p->h * p->w, &planes, p,
-                (Window){run.top - p->pad_top, run.left - p->pad_left, run.rows * SIDE + TAPS - 1, pitch, pitch});
-    for (int row = 0; row < run.rows; row++)
-      ROLLED for (int column = 0; column < run.columns; column++, patch++, v += DEPTH / WIDTH) {
-        global const floats *corner = window + (row * pitch + column) * SIDE;
-        TRANSFORM(input_line, POINTS, corner[i * pitch + j], POINTS, v[(i * POINTS + j) * step] = value);
-      }
-  }
-  for (int patch = block.end - block.first; patch < block.room; patch++, v += DEPTH / WIDTH)
-    ROLLED for (int point = 0; point < AREA; point++) v[point * step] = 0;
-}
-
-APART void transform_filters(global floats *u, global floats *taps, global const float *w, const ConvShape *p,
-                             int filter, int depth) {
-  const Planes planes = planes_from(filter, p->k - 1, p->c * TAPS * TAPS);
-  for (int channel = 0; channel < depth; channel += WIDTH) {
-    const int count = min(WIDTH, depth - channel);
-    load_run(taps, w + channel * TAPS * TAPS, &planes, count * TAPS * TAPS, 0, 0);
-    ROLLED for (int c = 0; c < count; c++, u += VECTORS) {
-      // Each turn fetches one filter's next channels.
-      UNROLL for (int i = 0; i < WIDTH * TAPS * TAPS; i += LINE)
-        PREFETCH(w + planes.start[c] + (channel + DEPTH) * TAPS * TAPS + i);
-      TRANSFORM(filter_line, TAPS, taps[(c * TAPS + i) * TAPS + j], POINTS, u[(i * POINTS + j) * U_STEP] = value);
-    }
-  }
-}
-
-// Adds `depth` channels to m, or starts it.
-APART void multiply_points(global floats *m, global const floats *v, global const floats *u, int room, int depth,
-                           bool start) {
-  for (int point = 0; point < AREA; point++, m += M_STEP(room), v += V_STEP(room), u += U_STEP) {
-    ROLLED for (int patch = 0; patch < room; patch += ROWS) {
-      const Left left = {(global const float *)v + patch * DEPTH, DEPTH, 1};
-      global floats *to = m + patch * VECTORS;
-      floats sum[ROWS][VECTORS];
-      multiply(sum, VECTORS, &left, ROWS, u, depth);
-      if (!start) {
-        UNROLL for (int i = 0; i < ROWS; i++)
-          UNROLL for (int j = 0; j < VECTORS; j++) sum[i][j] += to[i * VECTORS + j];
-      }
-      UNROLL for (int i = 0; i < ROWS; i++)
-        UNROLL for (int j = 0; j < VECTORS; j++) to[i * VECTORS + j] = sum[i][j];
-    }
-  }
-}
-
-APART void transform_outputs(global float *y, global floats *window, global const floats *m, global const float *bias,
-                             const ConvShape *p, Block block, int filter, const Extras *extras) {
-  const int step = M_STEP(block.room), filters = min(WIDTH, p->k - filter);
-  const floats added = load_some(bias + filter, filters);
-  for (int patch = block.first; patch < block.end;) {
-    const Run run = run_from(patch, block.end, p);
-    const int pitch = run.columns * SIDE;
-    for (int row = 0; row < run.rows; row++)
-      ROLLED for (int column = 0; column < run.columns; column++, patch++, m += VECTORS) {
-        global floats *corner = window + (row * pitch + column) * SIDE;
-        TRANSFORM(output_line, POINTS, m[(i * POINTS + j) * step], SIDE, corner[i * pitch + j] = value + added);
-      }
-    store_window(y, run.image * p->k + filter, filters, window, p,
-                 (Window){run.top, run.left, run.rows * SIDE, pitch, pitch}, extras);
-  }
-}
-
-// In `blocks`, the depth is the most patches in a block.
-kernel GROUP_OF(1) void conv_cpu_winograd(global const float *x, global const float *w, global const float *bias,
-                                          global float *y, ConvShape shape, global floats *scratch,
-                                          Blocks blocks EXTRA_PARAMETERS) {
-  const Extras extras = EXTRAS;
-  const ConvShape p = shape;
-  const int patches = p.n * CEIL_DIV(p.out_h, SIDE) * CEIL_DIV(p.out_w, SIDE);
-  const Share own = own_share(CEIL_DIV(p.k, VECTORS * WIDTH), patches, scratch, blocks);
-  global floats *taps = own.scratch, *window = taps + WIDTH * TAPS * TAPS, *u = window + AREA * blocks.depth;
-  global floats *m = u + AREA * U_STEP, *v = m + AREA * M_STEP(blocks.depth);
-  for (int first = own.first_row, room; first < own.end_row; first += room) {
-    const int left = own.end_row - first;
-    room = CEIL_DIV(CEIL_DIV(left, CEIL_DIV(left, blocks.depth)), ROWS) * ROWS;
-    const Block block = {first, first + min(room, left), room};
-    const int chunk = AREA * V_STEP(room);
-    for (int channel = 0; channel < p.c; channel += WIDTH)
-      transform_inputs(v + channel / DEPTH * chunk + channel % DEPTH / WIDTH, window, x, &p, block, channel);
-    for (int panel = own.first_vector; panel < own.end_vector; panel++) {
-      const int filter = panel * VECTORS * WIDTH;
-      for (int channel = 0; channel < p.c; channel += DEPTH) {
-        const int depth = min(DEPTH, p.c - channel);
-        ROLLED for (int j = 0; j < VECTORS; j++)
-          transform_filters(u + j, taps, w + channel * TAPS * TAPS, &p, filter + j * WIDTH, depth);
-        multiply_points(m, v + channel / DEPTH * chunk, u, room, depth, channel == 0);
-      }
-      ROLLED for (int j = 0; j < VECTORS && filter + j * WIDTH < p.k; j++)
-        transform_outputs(y, window, m + j, bias, &p, block, filter + j * WIDTH, &extras);
-    }
-  }
-}
