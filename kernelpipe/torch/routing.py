@@ -147,7 +147,7 @@ def _saving_hooks() -> Any:
 def _is_watched(compiling: bool) -> bool:
     """The ops have no rules for transforms or tangents. A trace must neither name a library nor miss it."""
     return bool(
-        torch.compiler.is_exporting()
+        torch.compiler._is_exporting_flag  # up to PyTorch 2.11, the compiler takes is_exporting() to be true
         or torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0

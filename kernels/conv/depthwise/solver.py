@@ -20,7 +20,7 @@ class ConvDepthwise(Solver):
     op = "conv"
     features = ("epilogue", "residual")
     kinds = ("gpu", "other")
-    space = {"ROWS": [1, 2, 4, 7, 8, 14], "GROUP": [128, 256, 512]}
+    space = {"ROWS": [1, 2, 4, 7, 8], "GROUP": [128, 256, 512]}
     guesses = [{"ROWS": 4, "GROUP": 256}, {"ROWS": 2, "GROUP": 256}, {"ROWS": 7, "GROUP": 128}]
 
     def allows(self, params: Params, device: Device) -> bool:
