@@ -22,7 +22,7 @@ test-torch: $(TORCH)/ready
 
 $(TORCH)/ready: $(READY)
 	rm -rf $(TORCH)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --target $(TORCH) torch==2.13.0
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --target $(TORCH) torch==2.11.0
 	touch $@
 
 lint: $(READY)

@@ -107,7 +107,7 @@ def conv_backward_weights(
 def _on_foreign(
     library: LibraryCore, function: Call, args: tuple[Any, ...], out: Any, geometry: Geometry, **options: Any
 ) -> Any:
-    options.update(zip(("stride", "pad", "dilation", "groups", "layout"), geometry, strict=True))
+    options["stride"], options["pad"], options["dilation"], options["groups"], options["layout"] = geometry
     return foreign.call(library, function, args, out, options, images=True)
 
 

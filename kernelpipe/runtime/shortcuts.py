@@ -43,7 +43,7 @@ class Shortcut:
 
     def __init__(self, twin: Any, caller: Caller, run: Launched, positions: list[int], result: Any) -> None:
         assert run.bound
-        self._lock, self._backend, self._caller = twin._preparing, twin._backend, caller
+        self._lock, self._caller = twin._preparing, caller
         self._positions = positions  # of the plan's inputs among the call's arguments
         self._form, self._dtype = (result.shape, result.stride()), result.dtype
         # The scratch buffers share one tensor of the result's type.
@@ -82,11 +82,7 @@ class Shortcut:
             scratch = result.new_empty(self._scratch_size)
             addresses += map(scratch.data_ptr().__add__, self._offsets)
         with self._lock:
-            self._backend.enter(self._caller)
-            try:
-                self._replay.launch(addresses)
-            finally:
-                self._backend.leave()
+            self._replay.launch(self._caller, addresses)
         return result
 
     def has_served(self, values: Sequence[Any], result: Any) -> bool:

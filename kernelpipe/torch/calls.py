@@ -178,7 +178,8 @@ def _call(op: str, tensors: tuple[Any, ...], options: tuple[Any, ...]) -> Call |
 
 
 def _pair(value: Any) -> tuple[int, ...]:
-    return tuple(value) * (3 - len(value)) if isinstance(value, tuple | list) else (value, value)
+    several = isinstance(value, (tuple, list))  # PyTorch 2.9 cannot trace a union
+    return tuple(value) * (3 - len(value)) if several else (value, value)
 
 
 def _fits(bias: Tensor | None, weight: Tensor) -> bool:

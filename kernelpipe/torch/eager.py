@@ -22,35 +22,45 @@ class _Recorded(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, how: tuple[Any, ...]) -> Tensor:
-        run, ctx.differentiate, ctx.rest, ctx.parts = how
+        ctx.how = how
         ops.save_operands(ctx, x, w)
-        return run(x, w, bias)
+        return how[0](x, w, bias)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
-        return ctx.differentiate(ctx, dy)[:4]
+        _, differentiate, ctx.rest, ctx.parts = ctx.how
+        return differentiate(ctx, dy)[:4]
+
+
+_record = super(
+    torch.autograd.Function, _Recorded
+).apply  # without the steps for torch.func, which stays away
 
 
 def key_of(function: Any, args: tuple[Any, ...]) -> Any:
     """Return all that decides who computes a call, and how. It is None if that has no hash."""
     kind = "cuda" if getattr(args[0], "is_cuda", False) else "cpu"
-    cast = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
-    return shortcut_key(function, args, (cast, ops.float32_switch(function is torch.conv2d)))
+    casts = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
+    return shortcut_key(function, args, (casts, ops.float32_switch(function is torch.conv2d)))
 
 
 def way_of(call: Call, handle: int, parts: int) -> Way:
     """Return the function for all calls that have this one's key."""
     plain, differentiate = ops.PRODUCTS[call.op]
     rest = *call.options, handle
-    run: Way = Repeated(lambda *tensors: plain(*tensors, *rest, parts))
+    run: Way = Repeated(lambda x, w, bias=None, *_: plain(x, w, bias, *rest, parts))
     if call.is_recorded():
         how = run, differentiate, rest, parts
-        return adapted(call, lambda x, w, bias: _Recorded.apply(x, w, bias, how))
+        return adapted(call, lambda x, w, bias=None, *_: _record(x, w, bias, how))
     return adapted(call, run)
 
 
 def adapted(call: Call, run: Way) -> Way:
     """Return a function that casts a product's tensors, and gives a linear layer the rows of a matrix."""
+    tensors: Any = call.tensors
+    x, w, bias = tensors
+    if x.ndim == w.ndim and x.dtype is w.dtype is call.dtype and (bias is None or bias.dtype is call.dtype):
+        return run
     return functools.partial(_adapt, run, call.dtype, call.op == "linear")
 
 

@@ -148,7 +148,7 @@ def _is_watched(compiling: bool) -> bool:
     """The ops have no rules for transforms or tangents. A trace must neither name a library nor miss it."""
     return bool(
         torch.compiler._is_exporting_flag  # up to PyTorch 2.11, the compiler takes is_exporting() to be true
-        or torch.jit.is_tracing()
+        or torch._C._get_tracing_state()
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or (not compiling and torch._C._len_torch_dispatch_stack())

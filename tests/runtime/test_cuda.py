@@ -220,11 +220,11 @@ def test_replay_takes_new_addresses_and_computes_an_argument_once_for_each(on_mo
     program = backend.build("kernel void put(global ulong *to, ulong made, int more) { *to = made + more; }")
     plan = Plan((Launch("put", (1,), (1,), ("to", Computed("to", make, (1,)), 2)),), {})
     replay, targets = Replay(BoundPlan(backend, program, plan), ["to"]), [on_card(8), on_card(8)]
+    backend.leave()
     for target in targets * 2:
         target[:] = 0
-        replay.launch([target.ctypes.data])
+        replay.launch(SimpleNamespace(stream=card.handle), [target.ctypes.data])
         assert target.view("u8")[0] == target.ctypes.data + 3
-    backend.leave()
     assert met == [target.ctypes.data for target in targets]
 
 

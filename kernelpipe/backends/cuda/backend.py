@@ -32,15 +32,15 @@ class Cuda:
     in_order = False  # calls may come on different streams
 
     def __init__(self, compiler: Backend, ordinal: int) -> None:
-        self._compiler, self.device, self._card = compiler, compiler.device, Card(ordinal)
-        if (found := self._card.compute_capability()) != self.device.compute_capability:
+        self._compiler, self.device, self.card = compiler, compiler.device, Card(ordinal)
+        if (found := self.card.compute_capability()) != self.device.compute_capability:
             raise CudaError(f"it has compute capability {found / 10}, which {self.device.name} does not")
-        with self._card:
+        with self.card:
             self._stream = self._own_stream = make("cuStreamCreate", _NON_BLOCKING)
         self._caller: Any = None
         self._unused: list[tuple[int, int]] = []
         self._captured: set[OwnMemory] = set()  # what callers' graphs may use, and so is never freed
-        self._maps = functools.lru_cache(KEPT_MAPS)(self._card.tensor_map)
+        self._maps = functools.lru_cache(KEPT_MAPS)(self.card.tensor_map)
 
     @property
     def queue(self) -> "Cuda":
@@ -48,11 +48,11 @@ class Cuda:
 
     def enter(self, caller: Caller) -> None:
         self._caller, self._stream = caller, c_void_p(caller.stream())
-        self._card.__enter__()
+        self.card.__enter__()
 
     def leave(self) -> None:
         self._caller = None
-        self._card.__exit__()
+        self.card.__exit__()
 
     @contextmanager
     def apart(self) -> Iterator[None]:
@@ -150,14 +150,16 @@ class Cuda:
     set_argument = staticmethod(Kernel.set)
 
     def launch(self, steps: Sequence[Step]) -> list[Any]:
-        own: list[OwnMemory] = []
         for kernel, global_size, local_size in steps:
             sizes = geometry(global_size, local_size)
             call("cuLaunchKernel", kernel.function, *sizes, 0, self._stream, kernel.arguments, None)
-            own += kernel.own.values()
+        self.keep_if_captured(steps)
+        return []
+
+    def keep_if_captured(self, steps: Sequence[Step]) -> None:
+        own = [memory for step in steps for memory in step.kernel.own.values()]
         if own and self.is_capturing():
             self._captured.update(own)
-        return []
 
     def repeated(self, steps: Sequence[Step]) -> Callable[[], object]:
         """From the second time on, the steps are one graph. Shapes that come only once never pay for it."""
@@ -171,7 +173,7 @@ class Cuda:
                 return
             if graph is None:
                 graph = self._graph_of(steps)
-                weakref.finalize(launch, _release, self._card, "cuGraphExecDestroy", graph).atexit = False
+                weakref.finalize(launch, _release, self.card, "cuGraphExecDestroy", graph).atexit = False
             call("cuGraphLaunch", graph, self._stream)
 
         return launch
@@ -205,7 +207,7 @@ class Cuda:
             finally:
                 call("cuEventRecord", event, self._stream)
 
-        weakref.finalize(turn, _release, self._card, "cuEventDestroy_v2", event).atexit = False
+        weakref.finalize(turn, _release, self.card, "cuEventDestroy_v2", event).atexit = False
         return turn
 
     def wait_for(self, pending: Sequence[Any] = ()) -> None:

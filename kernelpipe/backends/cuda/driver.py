@@ -6,7 +6,7 @@ ctypes passes a plain number as a 32-bit `int`, so every address, handle and siz
 import ctypes
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 from uuid import UUID
 
 import numpy as np
@@ -37,7 +37,7 @@ class Card:
     def __init__(self, ordinal: int) -> None:
         call("cuInit", 0)
         self._device = ask("cuDeviceGet", ordinal)
-        self._context = make("cuDevicePrimaryCtxRetain", self._device)
+        self.context = make("cuDevicePrimaryCtxRetain", self._device)
 
     def compute_capability(self) -> int:
         major, minor = (ask("cuDeviceGetAttribute", each, self._device) for each in _CAPABILITY)
@@ -45,7 +45,7 @@ class Card:
 
     def __enter__(self) -> None:
         """Make this thread's calls go to the context that PyTorch and CuPy use too."""
-        call("cuCtxPushCurrent_v2", self._context)
+        call("cuCtxPushCurrent_v2", self.context)
 
     def __exit__(self, *_: object) -> None:
         call("cuCtxPopCurrent_v2", None)
@@ -72,9 +72,18 @@ def _library() -> ctypes.CDLL:
 
 def call(function: str, *args: Any) -> None:
     if status := getattr(_library(), function)(*args):
-        name = ctypes.c_char_p()
-        _library().cuGetErrorName(status, ctypes.byref(name))
-        raise CudaError(f"{function} returned CUDA error {status}, {(name.value or b'unknown').decode()}")
+        fail(function, status)
+
+
+def bare(function: str) -> Any:
+    """Return a function for a caller in a hurry, who passes any status but 0 to `fail`."""
+    return getattr(_library(), function)
+
+
+def fail(function: str, status: int) -> NoReturn:
+    name = ctypes.c_char_p()
+    _library().cuGetErrorName(status, ctypes.byref(name))
+    raise CudaError(f"{function} returned CUDA error {status}, {(name.value or b'unknown').decode()}")
 
 
 def ask(function: str, *args: int) -> int:
