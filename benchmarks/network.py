@@ -1,7 +1,7 @@
 """Whole networks by wall clock: export each, tune it with the default search, and time it beside a peer.
 
     python benchmarks/network.py gpu-fp16    # beside torch.compile in a CUDA graph
-    python benchmarks/network.py gpu-fp32    # the same, with TF32 off
+    python benchmarks/network.py gpu-fp32    # the same with TF32 off, in the faster of two layouts
     python benchmarks/network.py cpu         # beside onnxruntime, on as many threads
 
 It needs torch, torchvision, transformers and onnxscript, and for `cpu` onnxruntime and huggingface_hub.
@@ -20,6 +20,7 @@ import copy
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -134,6 +135,27 @@ def beside_onnxruntime(lib: Any, network: Any, subject: Subject) -> Sides:
     return calls, [calls["kernelpipe"](), *[calls["onnxruntime"]()] * 2]
 
 
+def compile_options(module: Any, in_float32: bool) -> dict[str, dict[str, Any]]:
+    """By default the compiler turns a CNN to channels last, which cuDNN's float32 kernels turn back."""
+    has_convolutions = any(isinstance(each, torch.nn.Conv2d) for each in module.modules())
+    return {"": {}} | (
+        {" in NCHW": {"layout_optimization": False}} if in_float32 and has_convolutions else {}
+    )
+
+
+def captured(step: Call, stream: Any, pool: Any) -> Call:
+    """The graphs of one pool share memory, so an output lasts only until another is replayed."""
+    graph = torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(WARM_UP):
+            step()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, pool, stream):
+        y = step()
+    return lambda kept=step: graph.replay() or y  # the graph reads the step's memory
+
+
 def beside_compile(lib: Any, network: Any, subject: Subject) -> Sides:
     start_torch(lib.queue)
     (output, (_, dtype)), x = *network.outputs.items(), torch.from_numpy(subject.inputs["x"]).cuda()
@@ -142,14 +164,12 @@ def beside_compile(lib: Any, network: Any, subject: Subject) -> Sides:
     if dtype == np.float16:
         module = module.half().to(memory_format=torch.channels_last)
     torch.compiler.reset()
-    compiled, graph, stream = torch.compile(module), torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(WARM_UP):
-            compiled(x)
-    torch.cuda.synchronize()
-    with torch.cuda.graph(graph):
-        y = compiled(x)
+    replays = {
+        name: captured(partial(torch.compile(module, options=options), x), torch.cuda.Stream(), None)
+        for name, options in compile_options(module, dtype == np.float32).items()
+    }
+    name = min(replays, key=lambda name: milliseconds([partial(waited, replays[name])], WARM_UP))
+    y = replays[name]()
     inputs, out = {"x": to_device(lib.queue, subject.inputs["x"])}, empty(lib.queue, expected.shape, dtype)
     tensor = torch.empty_like(y)
 
@@ -161,14 +181,16 @@ def beside_compile(lib: Any, network: Any, subject: Subject) -> Sides:
         network(inputs, out={output: out})
         out.finish()
 
-    def theirs(kept: Any = (compiled, x)) -> None:  # the graph reads their memory
-        graph.replay()
-        torch.cuda.synchronize()
-
-    calls: dict[str, Call] = {"kernelpipe": on_tensors, "through OpenCL": on_opencl, "torch.compile": theirs}
+    calls: dict[str, Call] = {"kernelpipe": on_tensors, "through OpenCL": on_opencl}
+    calls[f"torch.compile{name}"] = partial(waited, replays[name])
     for call in [*calls.values()] * WARM_UP:
         call()
     return calls, [tensor.cpu().numpy(), out.get(), y.cpu().numpy(), expected]
+
+
+def waited(call: Call) -> None:
+    call()
+    torch.cuda.synchronize()
 
 
 def milliseconds(calls: list[Call], count: int) -> list[float]:

@@ -11,6 +11,7 @@ card. `tf32` is PyTorch's default: on for convolutions only.
 
 Each side runs eagerly and under torch.compile, as a CUDA graph, with `cudnn.benchmark` on. The ratio is that
 of the two sides' faster modes. A time is the median of interleaved rounds. A training step includes SGD.
+The reference is PyTorch's eager output, and for fp16 that of float32.
 A compiled BERT draws other numbers for its dropout, so its output differs.
 """
 
@@ -27,7 +28,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from network import module_named, with_random_biases
+from network import captured, compile_options, module_named, with_random_biases
 from torch._dynamo import callback
 from torch.nn import functional
 
@@ -36,7 +37,7 @@ from kernelpipe.backends.opencl.devices import list_devices
 from kernelpipe.measure.lock import timing_lock
 from kernelpipe.torch import accelerate, explain, workload
 
-WARM_UP, ROUNDS, STEPS = 3, 7, 3
+ROUNDS, STEPS = 7, 3
 CASES_AT_ONCE = 8
 HOST_ROUNDS, HOST_CALLS = 31, 100
 Call = Callable[[], Any]
@@ -89,19 +90,6 @@ def step_of(model: Any, x: Any, case: Case) -> Call:
         return y.detach()
 
     return step
-
-
-def captured(step: Call, stream: Any, pool: Any) -> Call:
-    """The graphs of one pool share memory, so an output lasts only until another is replayed."""
-    graph = torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(WARM_UP):
-            step()
-    torch.cuda.synchronize()
-    with torch.cuda.graph(graph, pool, stream):
-        y = step()
-    return lambda kept=step: graph.replay() or y  # the graph reads the step's memory
 
 
 def seconds(calls: dict[str, Call], rounds: int, count: int, waits: bool) -> dict[str, float]:
@@ -161,7 +149,7 @@ def network_call(given: argparse.Namespace, name: str, model: Any, x: Any) -> Ca
 
 def race(given: argparse.Namespace, name: str) -> str:
     case = CASES[name]
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, case.precision != "fp32"
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, case.precision in ("tf32", "bf16")
     torch.set_grad_enabled(trains := case.mode == "train")
     (model, x), calls, lines = subject(case, given.batch), {}, []
     models = {"PyTorch": model}
@@ -179,17 +167,21 @@ def race(given: argparse.Namespace, name: str) -> str:
             lines += [table] * given.layers + [f"  {table.count('  library  ')} products go to the library"]
         steps = {f"{side} eager": step_of(each, x, case) for side, each in models.items()}
         for side in models if not given.eager else ():
-            torch.cuda.empty_cache()
-            steps[f"{side} compiled"] = step = step_of(torch.compile(copy.deepcopy(models[side])), x, case)
-            step()
+            for how, options in compile_options(model, (side, case.precision) == ("PyTorch", "fp32")).items():
+                torch.cuda.empty_cache()
+                compiled = torch.compile(copy.deepcopy(models[side]), options=options)
+                steps[f"{side} compiled{how}"] = step = step_of(compiled, x, case)
+                step()
         stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
         calls |= {label: captured(step, stream, pool) for label, step in steps.items()}
         times = seconds(calls, ROUNDS, STEPS if trains else 5 * STEPS, waits=True)
         outputs = {label: torch.manual_seed(0) and call().float().clone() for label, call in calls.items()}
+        halved = case.precision == "fp16"
+        expected = copy.deepcopy(model).float()(x.float()) if halved else outputs["PyTorch eager"]
         for label, output in outputs.items():
-            gap = (output - outputs["PyTorch eager"]).norm() / output.norm()
+            gap = (output - expected).norm() / expected.norm()
             lines.append(
-                f"  {label}: {times[label] * 1e3:.3f} ms; its output is {gap:.1e} from the eager one"
+                f"  {label}: {times[label] * 1e3:.3f} ms; its output is {gap:.1e} from the reference"
             )
         del calls, steps
         torch.cuda.empty_cache()
