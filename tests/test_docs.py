@@ -118,7 +118,7 @@ def test_links_and_named_benchmarks_exist(page):
 
 def ratios_in(path):
     if path.suffix != ".csv":
-        return path.read_text()
+        return [f"{float(ratio):.2f}×" for ratio in re.findall(r"(\d+\.\d+)[x×]", path.read_text())]
     table = pd.read_csv(path)
     peers = table.filter(regex=r"(?<!library)_seconds$")
     return [f"{ratio:.2f}×" for ratio in peers.div(table["library_seconds"], axis=0).stack()]
