@@ -137,10 +137,9 @@ def beside_onnxruntime(lib: Any, network: Any, subject: Subject) -> Sides:
 
 def compile_options(module: Any, in_float32: bool) -> dict[str, dict[str, Any]]:
     """By default the compiler turns a CNN to channels last, which cuDNN's float32 kernels turn back."""
-    has_convolutions = any(isinstance(each, torch.nn.Conv2d) for each in module.modules())
-    return {"": {}} | (
-        {" in NCHW": {"layout_optimization": False}} if in_float32 and has_convolutions else {}
-    )
+    if in_float32 and any(isinstance(each, torch.nn.Conv2d) for each in module.modules()):
+        return {"": {}, " in NCHW": {"layout_optimization": False}}
+    return {"": {}}
 
 
 def captured(step: Call, stream: Any, pool: Any) -> Call:

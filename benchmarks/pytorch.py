@@ -76,9 +76,7 @@ def autocast(case: Case) -> Any:
 
 
 def step_of(model: Any, x: Any, case: Case) -> Call:
-    optimiser = torch.optim.SGD(
-        model.parameters(), lr=0.0
-    )  # the same work, and all sides keep the same weights
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.0)  # so all sides keep the same weights
 
     def step() -> Any:
         with autocast(case):
