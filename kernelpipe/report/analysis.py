@@ -133,6 +133,18 @@ def roofline_share(device: DeviceResults, run: Row) -> float | None:
     return max(computing, moving) / run["seconds"]
 
 
+def above_ceiling(device: DeviceResults) -> float:
+    """Return the highest float32 rate as a share of its measured ceiling, or 0 if there is none."""
+    if not (roof := ceilings(device)):
+        return 0
+    rates = (
+        (op["flops"] or 0) / saving(device, run) / peak_factor(device, run) / run["seconds"]
+        for problem, run in device.best.items()
+        if _uses_float32_units(op := device.ops[problem])
+    )
+    return max(rates, default=0) / roof[0]
+
+
 def _uses_float32_units(op: Row) -> bool:
     # Results may be read without the solver that defines their op.
     if op["op"] not in OPS:

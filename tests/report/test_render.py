@@ -35,6 +35,22 @@ def test_ratios_are_the_peers_time_over_ours_on_shared_problems(tmp_path):
     assert loss in markdown.split("### Losses")[1]
 
 
+@pytest.mark.parametrize(("ceiling", "warned"), [(5e8, True), (1e9, False)])
+def test_report_warns_of_a_ceiling_that_a_kernel_passed(tmp_path, ceiling, warned):
+    card = write_results(tmp_path, {"a-1": [1e-3]}) / "card"
+    write_table(card / "ceilings.parquet", [{"flops_per_second": ceiling, "bytes_per_second": 1e12}])
+    assert ("ran at 2.00× the measured FMA rate" in report(tmp_path)[1]) == warned
+
+
+def test_noise_makes_no_win_and_no_variant_faster_than_the_best(tmp_path):
+    times = {"a-1": [1e-3, 1e-3], "a-2": [5e-4, 5e-4], "peer-gemm": [1.1e-3, 2e-3]}
+    changes = {(0, "a-1"): {"high": 1.5e-3}} | {(place, "a-2"): {"final": False} for place in (0, 1)}
+    markdown = report(write_results(tmp_path, times, selected=["a-1"], changes=changes))[1]
+    noisy, clear = (re.search(rf"\| {ratio}× \(.*?\)", markdown)[0] for ratio in ("1.10", "2.00"))
+    assert "within noise" in noisy and "within noise" not in clear
+    assert re.search(r"\| a-2 \|.* 2\.00 ms \| 100\.0% \|", markdown)
+
+
 def test_summary_has_each_winners_parameters_and_each_distinct_failure_once(tmp_path):
     times = {"a-1": [1e-3, 4e-3, 1e-3], "a-2": [2e-3, 2e-3, 2e-3], "a-3": ["crash"] * 3, "a-4": ["crash"] * 3}
     times |= {"b-1": ["crash", 9, 9], "b-2": [9, 9, 9]}

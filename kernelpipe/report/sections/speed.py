@@ -12,6 +12,8 @@ from kernelpipe.report.document import Block, Cell, Heading, Rows, Table, Text
 from kernelpipe.report.results import DeviceResults
 from kernelpipe.results.tables import Row
 
+CEILING_SLACK = 1.05  # a clock drifts by this much
+
 
 def problem_table(links: Links) -> Iterator[Block]:
     device = links.device
@@ -53,6 +55,12 @@ def problem_table(links: Links) -> Iterator[Block]:
     if against:
         note += " A ratio is the baseline's time, shown with it, over ours."
     yield Text(note, "note")
+    if (excess := analysis.above_ceiling(device)) > CEILING_SLACK:
+        yield Text(
+            f"A kernel ran at {text.times(excess)} the measured FMA rate. The device may have been busy when "
+            "that was measured, so the roofline's shares are too high. Run again with --forcerun ceilings.",
+            "bad",
+        )
 
 
 def _faster(links: Links, run: Row) -> Cell | None:
@@ -71,7 +79,12 @@ def _against(device: DeviceResults, problem: str, name: str, variant: str) -> Ce
         return Cell(_outcome(tried)) if tried else None
     spread = cells.uncertainty(peer)
     time = text.duration(peer["seconds"]) + (f" {spread.text}" if spread else "")
-    return cells.ratio(peer["seconds"] / ours["seconds"], time) if ours else Cell(time)
+    if not ours:
+        return Cell(time)
+    cell, interval = cells.ratio(peer["seconds"] / ours["seconds"], time), analysis.ratio_interval(peer, ours)
+    if interval and interval[0] < 1 < interval[1]:
+        return replace(cell, tone="", note=f"{time}, within noise")
+    return cell
 
 
 def _outcome(run: Row) -> str:

@@ -34,7 +34,8 @@ def selected_set(links: Links) -> Iterator[Block]:
     objective = device.config.get("select", {}).get("objective")
     how = "in total time" if objective == "total" else "in a geometric mean over the problems"
     yield Text(
-        f"A score is the set's speed as a share of the best unspecialised variant's on each problem, {how}.",
+        f"A score is the set's speed as a share of the best unspecialised variant's on each problem, {how}. "
+        "A set is made of finalists, and the best single variant need not be one.",
         "note",
     )
     yield Table(["Op", "With", "Total time", "Problems"], totals)
@@ -61,6 +62,7 @@ def selected_set(links: Links) -> Iterator[Block]:
     ]
     if dispatch:
         yield Table(["Dispatch", "Shapes fitted", "Shapes held out", "Held-out score", "Worst"], dispatch)
+    if any(row["held_out"] for row in device.tables["dispatch"]):
         yield Text("Dispatch's score is the predicted variant's speed as a share of the set's best.", "note")
 
 
@@ -99,7 +101,9 @@ def variant_table(links: Links) -> Iterator[Block]:
     timed: dict[str, dict[str, Row]] = defaultdict(dict)
     for problem, runs in device.usable.items():
         for name, run in runs.items():
-            timed[name][problem] = run
+            # As in a score, a time from the search does not beat the final, which timed its leader again.
+            least = 0 if run["final"] or name not in device.ours[problem] else device.best[problem]["seconds"]
+            timed[name][problem] = run | {"seconds": max(run["seconds"], least)}
     passed = Counter({name: len(runs) for name, runs in timed.items()})
     rows: Rows = []
     for name in sorted(device.variants, key=lambda name: (name not in selected, -wins[name], -passed[name])):
@@ -139,7 +143,7 @@ def variant_table(links: Links) -> Iterator[Block]:
     yield Text(
         "The total is the sum of weight × time over the problems that a variant passed. The speed is its "
         "share of the best variant's on those, in a geometric mean. Only finalists were timed again after "
-        "the search.",
+        "the search, and another variant's time counts as no less than the best of theirs.",
         "note",
     )
 
