@@ -6,6 +6,4 @@ workloads:
   - {workload: resnet50, batch: 1}
   - {workload: resnet50, batch: 8}
 baselines: [onednn]
-select: {objective: total}
-dispatch: {shapes: 0}
 report: {title: ResNet-50's layers on a CPU}
