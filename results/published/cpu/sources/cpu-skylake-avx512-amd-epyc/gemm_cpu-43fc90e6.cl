@@ -1,13 +1,18 @@
 #define BLOCK_KB 512
-#define DEPTH 128
-#define ROWS 8
-#define VECTORS 3
+#define DEPTH 256
+#define ROWS 4
+#define VECTORS 4
 #define WIDTH 16
 
-// Convolution for CPUs as an implicit GEMM, in one launch. The filters are the left matrix as they lie. The
-// pixels of all images are the columns, and a work-item gathers their patches block by block into its scratch.
-// A few last pixels would waste most of a vector, so their lanes run along the sum instead.
-// The sizes of a convolution, as `Conv.shape` passes them.
+// GEMM for CPUs.
+// GEMM for CPUs, in one launch. A work-item packs a block of b into its scratch, multiplies its rows of a by
+// it, and moves on along k and then along n. Only a transposed a is packed, STRIPS strips at a time.
+// The matrix product under the CPU solvers. A tile of ROWS × VECTORS vectors of sums stays in registers.
+// Each step broadcasts ROWS floats of the left matrix, read where they lie, against one row of a packed
+// panel of the right matrix. A block is a run of panels that stays in the L2 cache while strips of ROWS
+// rows pass over it.
+// An epilogue on a CPU, in vectors.
+// Explicit vectors of WIDTH floats, which a CPU's compiler keeps in its SIMD registers.
 // What most kernels use.
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
@@ -32,29 +37,6 @@ INLINE int peel(long *index, int extent) {
 #else
 #define NEEDED(number) 1
 #endif
-
-
-typedef struct {
-  int n, c, h, w, k, r, s, out_h, out_w;
-  int stride_h, stride_w, dilation_h, dilation_w, pad_top, pad_left;
-  int groups, bias, relu, residual;
-} ConvShape;
-
-// The flat index of an element of a tensor whose channels come first, or last with `nhwc`.
-INLINE long place(long outer, int channel, int row, int column, int channels, int rows, int columns, int nhwc) {
-  return nhwc ? ((outer * rows + row) * columns + column) * channels + channel
-              : ((outer * channels + channel) * rows + row) * columns + column;
-}
-
-// ReLU that keeps NaN, which fmax would not.
-INLINE float activate(float value, int relu) { return relu && value < 0 ? 0 : value; }
-
-// The matrix product under the CPU solvers. A tile of ROWS × VECTORS vectors of sums stays in registers.
-// Each step broadcasts ROWS floats of the left matrix, read where they lie, against one row of a packed
-// panel of the right matrix. A block is a run of panels that stays in the L2 cache while strips of ROWS
-// rows pass over it.
-// An epilogue on a CPU, in vectors.
-// Explicit vectors of WIDTH floats, which a CPU's compiler keeps in its SIMD registers.
 
 // The type that the GEMM cores compute in: float, unless the kernel first defines DOUBLE.
 #ifdef DOUBLE
@@ -584,173 +566,87 @@ APART void multiply_block(Left a, int row, int end, global const floats *block, 
   }
 }
 
-// Gathering a convolution's input for the CPU core. The vectors that it writes lie VECTORS apart.
+// Where a batch of row-major matrices lies in its buffer, in elements. placement.py is the host's side.
 
 
-
-// Packs the patches of the WIDTH pixels from `pixel` on, over `channels` channels from `channel` on.
-// Pixels whose inputs lie evenly spaced form a run, which takes one masked load for each tap and channel.
-APART void pack_patches(global floats *to, global const float *x, ConvShape p, int pixel, int channel, int channels) {
-  const int plane = p.h * p.w, taps = p.r * p.s, size = p.n * p.c * plane;
-  const int lanes = min(WIDTH, p.n * p.out_h * p.out_w - pixel);
-  const bool rows_join = (long)p.stride_h * p.w == (long)p.stride_w * p.out_w;
-  int out_x = pixel % p.out_w, out_y = pixel / p.out_w % p.out_h, image = pixel / p.out_w / p.out_h;
-  for (int lane = 0; lane < lanes;) {
-    const int first = lane;
-    // Where lane 0 would read, if the run reached back to it.
-    const long origin = (long)(image * p.c + channel) * plane + (long)(out_y * p.stride_h - p.pad_top) * p.w +
-                        (long)(out_x - lane) * p.stride_w - p.pad_left;
-    uints rows = 0, columns = 0;
-    do {
-      const int count = min(lanes - lane, p.out_w - out_x);
-      rows = LANES >= lane ? (uints)(out_y * p.stride_h - p.pad_top) : rows;
-      columns = LANES >= lane ? as_uints(LANES + (out_x - lane)) * p.stride_w - p.pad_left : columns;
-      lane += count, out_x = 0, out_y++;
-    } while (rows_join && lane < lanes && out_y < p.out_h);
-    if (out_y == p.out_h) out_y = 0, image++;
-
-    const ints in_run = LANES >= first && LANES < lane;
-    for (int r = 0; r < p.r; r++)
-      for (int s = 0; s < p.s; s++) {
-        const int down = r * p.dilation_h, right = s * p.dilation_w;
-        const ints inside = in_run && rows + down < (uint)p.h && columns + right < (uint)p.w;
-        global floats *cell = to + (r * p.s + s) * VECTORS;
-        long at = origin + (long)down * p.w + right;
-        ROLLED for (int c = 0; c < channels; c++, at += plane, cell += taps * VECTORS) {
-          floats value = 0;
-          if (p.stride_w == 1 && at >= 0 && at <= size - WIDTH) {
-            value = load_vector(x + at);
-          } else if (p.stride_w == 2 && at >= 0 && at <= size - 2 * WIDTH) {
-            value = (floats)(load_vector(x + at).even, load_vector(x + at + WIDTH).even);
-          } else {
-            ROLLED for (int i = first; i < lane; i++)
-              value = LANES == i ? (floats)x[clamp(at + (long)i * p.stride_w, 0L, size - 1L)] : value;
-          }
-          PREFETCH(x + at + 2 * WIDTH * p.stride_w);
-          *cell = inside ? value : first ? *cell : 0;
-        }
-      }
-  }
-}
-
-// The copies around a forward convolution that make it a data gradient. data_gradients.py explains the phases.
-// They move bits, so each has a kernel for each size of element.
-
-
-#define COPY_ITEMS 128
-#define COPY_TURNS 8  // a work-item has so many loads in flight
-
-typedef struct { int first, size, taps, last_tap, skipped; } Phase;
-typedef struct { Phase top, bottom, left, right; } Quad;
-
-INLINE uint take(uint *index, uint extent) {
-  const uint coordinate = *index % extent;
-  *index /= extent;
-  return coordinate;
-}
-
-// A work-item owns one tap of `run` filters and COPY_TURNS channels. So many filters and channels are `abreast`.
 typedef struct {
-  int items, groups, filters, channels, r, s, nhwc, step_h, step_w, filters_abreast, channels_abreast, run;
-} Flip;
+  int offset, pitch, stride;  // of the first element, from row to row, and from matrix to matrix
+  int aligned;                // each row is made of whole, aligned vectors
+} Placement;
 
-// What a work-item copies: rows of up to COPY_TURNS elements. `corner` names the phase's buffer.
-typedef struct { uint corner, rows, turns, from, from_row, from_turn, to, to_row, to_turn; } Copy;
-
-INLINE int has_tap(Phase phase, uint tap, uint step) { return phase.taps && tap % step == phase.last_tap % step; }
-
-INLINE Copy flip_copy(Flip f, Quad q) {
-  Copy copy = {0};
-  uint id = get_global_id(0);
-  if (id >= f.items) return copy;
-  const uint taps = f.r * f.s, filter_span = f.filters_abreast * f.run, channel_span = f.channels_abreast * COPY_TURNS;
-  const uint early = take(&id, f.nhwc ? 1 : taps);
-  uint k = take(&id, f.filters_abreast), c = take(&id, f.channels_abreast);
-  k += take(&id, CEIL_DIV(f.filters, filter_span)) * filter_span;
-  c += take(&id, CEIL_DIV(f.channels, channel_span)) * channel_span;
-  const uint group = take(&id, f.groups), tap = early + id, r = tap / f.s, s = tap % f.s;
-  const int lower = !has_tap(q.top, r, f.step_h), later = !has_tap(q.left, s, f.step_w);
-  if ((lower && !has_tap(q.bottom, r, f.step_h)) || (later && !has_tap(q.right, s, f.step_w))) return copy;
-  if (k >= f.filters || c >= f.channels) return copy;
-
-  const Phase down = lower ? q.bottom : q.top, across = later ? q.right : q.left;
-  const uint new_taps = down.taps * across.taps;
-  const uint new_tap = (down.last_tap - r) / f.step_h * across.taps + (across.last_tap - s) / f.step_w;
-  const uint from_channel = f.nhwc ? 1 : taps, to_filter = f.nhwc ? 1 : new_taps;
-  copy.corner = 2 * lower + later;
-  copy.rows = min((uint)f.run, f.filters - k), copy.turns = CEIL_DIV(f.channels - c, f.channels_abreast);
-  copy.from_row = f.channels * taps, copy.from_turn = f.channels_abreast * from_channel;
-  copy.from = (group * f.filters + k) * copy.from_row + c * from_channel + tap * (f.nhwc ? f.channels : 1);
-  copy.to_row = to_filter, copy.to_turn = f.channels_abreast * f.filters * new_taps;
-  copy.to = (group * f.channels + c) * f.filters * new_taps + k * to_filter + new_tap * (f.nhwc ? f.filters : 1);
-  return copy;
+INLINE Placement packed_placement(int rows, int columns) {
+  const Placement packed = {0, columns, rows * columns, columns % 4 == 0};
+  return packed;
 }
 
-// dx is `planes` of h×w pixels, each of `inner` elements. A work-item owns `run` pixels of COPY_TURNS planes.
-typedef struct { int items, planes, channels, h, w, inner, stride_h, stride_w, run; } Weave;
+INLINE int row_at(Placement x, int matrix, int row) { return x.offset + matrix * x.stride + row * x.pitch; }
 
-// A phase that meets no tap is filled from the bias, and has the corner 4.
-INLINE Copy interleave_copy(Weave v, Quad q) {
-  Copy copy = {0};
-  uint id = get_global_id(0);
-  if (id >= v.items) return copy;
-  const uint inner = take(&id, v.inner), later = take(&id, 2), x = take(&id, CEIL_DIV(q.left.size, v.run)) * v.run;
-  const uint lower = take(&id, 2), y = take(&id, q.top.size), plane = id * COPY_TURNS;
-  const Phase down = lower ? q.bottom : q.top, across = later ? q.right : q.left;
-  if (y >= down.size || x >= across.size) return copy;
-
-  const uint height = down.size + down.skipped, width = across.size + across.skipped;
-  copy.corner = 2 * lower + later;
-  copy.rows = min((uint)v.run, across.size - x), copy.turns = v.planes - plane;
-  copy.from_row = v.inner, copy.from_turn = height * width * v.inner;
-  copy.from = ((plane * height + y + down.skipped) * width + x + across.skipped) * v.inner + inner;
-  copy.to_row = v.stride_w * v.inner, copy.to_turn = v.h * v.w * v.inner;
-  copy.to = ((plane * v.h + y * v.stride_h + down.first) * v.w + x * v.stride_w + across.first) * v.inner + inner;
-  if (!down.taps || !across.taps) copy.corner = 4, copy.from = plane % v.channels + inner, copy.from_row = 0;
-  return copy;
+// Where an element lies that would be at `index` if the matrices were packed.
+INLINE int unpacked_at(Placement x, uint rows, uint columns, uint index) {
+  return row_at(x, index / columns / rows, index / columns % rows) + index % columns;
 }
 
-#define AT_CORNER(corner, a, b, c, d) (corner == 0 ? a : corner == 1 ? b : corner == 2 ? c : d)
 
-// `offset` is where the element of `turn` lies in the source, from that of the first turn.
-#define COPY_ROWS(type, copy, source, target, offset)                                                      \
-  for (uint row = 0; row < copy.rows; row++, copy.from += copy.from_row, copy.to += copy.to_row) {         \
-    type values[COPY_TURNS];                                                                               \
-    UNROLL for (uint turn = 0; turn < COPY_TURNS; turn++)                                                  \
-      if (turn < copy.turns) values[turn] = source[copy.from + (offset)];                                  \
-    UNROLL for (uint turn = 0; turn < COPY_TURNS; turn++)                                                  \
-      if (turn < copy.turns) target[copy.to + turn * copy.to_turn] = values[turn];                         \
+APART void pack_transposed(global floats *block, global const real *from, int ldb, int depth, int vectors,
+                            int columns) {
+  for (int vector = 0; vector < vectors; vector++, from += (long)WIDTH * ldb) {
+    global floats *to = block + slot(vector, depth);
+    const int last = min(WIDTH, columns - vector * WIDTH) - 1;
+    int step = 0;
+    for (; step + WIDTH <= depth; step += WIDTH) {
+      floats square[WIDTH];
+      UNROLL for (int i = 0; i < WIDTH; i++) square[i] = load_vector(from + (long)min(i, last) * ldb + step);
+      transpose(square);
+      UNROLL for (int i = 0; i < WIDTH; i++) to[(step + i) * VECTORS] = square[i];
+    }
+    ROLLED for (; step < depth; step++)
+      ROLLED for (int i = 0; i < WIDTH; i++) ((global real *)(to + step * VECTORS))[i] = from[(long)min(i, last) * ldb + step];
   }
+}
 
-#define FLIP(bytes, type)                                                                                  \
-  kernel GROUP_OF(COPY_ITEMS) void flip_##bytes(global const type *w, global type *a, global type *b,      \
-                                                global type *c, global type *d, Flip f, Quad q) {          \
-    Copy copy = flip_copy(f, q);                                                                           \
-    global type *flipped = AT_CORNER(copy.corner, a, b, c, d);                                             \
-    COPY_ROWS(type, copy, w, flipped, turn * copy.from_turn)                                               \
+#define STRIPS 16  // as in gemm_cpu.py
+
+APART Left pack_strips(global real *to, global const real *from, int lda, int depth, int rows) {
+  // An odd number of vectors between steps spreads them over the cache's sets.
+  const int pitch = (STRIPS * ROWS / WIDTH | 1) * WIDTH;
+  for (int step = 0; step < depth; step++, from += lda)
+    ROLLED for (int row = 0; row < rows; row += WIDTH) {
+      PREFETCH(from + 8L * lda + row);
+      store_vector(to + step * pitch + row, load_some(from + row, rows - row));
+    }
+  return (Left){to, 1, pitch};
+}
+
+kernel GROUP_OF(1) void gemm_cpu(global const real *a, global const real *b, global real *c, int batches, int m,
+                                 int n, int k, int trans_a, int trans_b, Placement a_at, Placement b_at,
+                                 Placement c_at, real alpha, real beta, global floats *scratch,
+                                 Blocks blocks EXTRA_PARAMETERS) {
+  const Extras extras = EXTRAS;
+  const int across = (n - 1) / WIDTH + 1;
+  const Share own = own_share(batches * across, m, scratch, blocks);
+  global floats *block = own.scratch;
+  global real *strips = (global real *)(block + blocks.depth * blocks.vectors);
+  for (int at = own.first_vector, vectors; at < own.end_vector; at += vectors) {
+    const int batch = at / across, column = at % across * WIDTH;
+    vectors = next_block(min(own.end_vector - at, across - at % across), blocks);
+    for (long step = 0; step < k; step += blocks.depth) {
+      const int depth = min((long)blocks.depth, k - step);
+      if (trans_b) pack_transposed(block, b + row_at(b_at, batch, column) + step, b_at.pitch, depth, vectors, n - column);
+      else pack_rows(block, b + row_at(b_at, batch, step) + column, b_at.pitch, depth, vectors, n - column);
+      const Output out = {c + row_at(c_at, batch, 0), c, n, c_at.pitch, 0, alpha, step ? 1 : beta, false, false,
+                          HAS_EPILOGUE && step + depth == k ? &extras : 0, c};
+      for (int row = own.first_row, rows; row < own.end_row; row += rows) {
+        rows = trans_a ? min(STRIPS * ROWS, own.end_row - row) : own.end_row - row;
+        Left left;
+        if (trans_a) left = pack_strips(strips, a + row_at(a_at, batch, step) + row, a_at.pitch, depth, rows);
+        else left = (Left){a + row_at(a_at, batch, row) + step, a_at.pitch, 1};
+        multiply_block(left, row, row + rows, block, depth, vectors, out, column);
+      }
+    }
   }
+}
 
-#define INTERLEAVE(bytes, type)                                                                            \
-  kernel GROUP_OF(COPY_ITEMS) void interleave_##bytes(global const type *a, global const type *b,          \
-                                                      global const type *c, global const type *d,          \
-                                                      global const type *bias, global type *dx, Weave v,   \
-                                                      Quad q) {                                            \
-    Copy copy = interleave_copy(v, q);                                                                     \
-    global const type *source = copy.corner == 4 ? bias : AT_CORNER(copy.corner, a, b, c, d);              \
-    uint offsets[COPY_TURNS], channel = v.channels > 1 ? copy.from : 0;                                    \
-    const uint first = channel;                                                                            \
-    UNROLL for (uint turn = 0; turn < COPY_TURNS; turn++) {                                                \
-      offsets[turn] = copy.corner == 4 ? channel - first : turn * copy.from_turn;                          \
-      if (++channel == v.channels) channel = 0;                                                            \
-    }                                                                                                      \
-    COPY_ROWS(type, copy, source, dx, offsets[turn])                                                       \
-  }
-
-FLIP(2, ushort)
-FLIP(4, uint)
-INTERLEAVE(2, ushort)
-INTERLEAVE(4, uint)
-INTERLEAVE(16, uint4)
+// What widening.py needs for a GEMM: its copies are packed, wherever the matrices lie.
 
 // The copies around a float32 NCHW kernel that let it serve other types and layouts. See widening.py.
 
@@ -766,87 +662,11 @@ kernel void convert(global const void *from, int from_type, global void *to, int
 }
 
 
-#define CHUNK 48  // rows, which are whole strips and whole vectors
-
-// Turns the first `lanes` lanes of a packed vector into columns of whole vectors, which end in zeros.
-APART void pack_columns(global floats *columns, global const floats *packed, int depth, int lanes) {
-  for (int step = 0; step < depth; step += WIDTH, columns++) {
-    floats square[WIDTH];
-    UNROLL for (int i = 0; i < WIDTH; i++) square[i] = step + i < depth ? packed[(step + i) * VECTORS] : 0;
-    transpose(square);
-    UNROLL for (int i = 0; i < WIDTH / 2; i++)
-      if (i < lanes) columns[i * CEIL_DIV(depth, WIDTH)] = square[i];
-  }
+kernel void convert_placed(global const void *from, int from_type, global void *to, int to_type, int count, int rows,
+                           int columns, Placement place, int inward) {
+  const uint at = get_global_id(0);
+  if (at >= count) return;
+  const int placed = unpacked_at(place, rows, columns, at);
+  store(to, inward ? at : placed, to_type, load(from, inward ? placed : at, from_type));
 }
 
-// Multiplies up to WIDTH rows from `row` on by one such column.
-APART void multiply_column(global const float *a, int pitch, int row, int rows, global const floats *packed, int depth,
-                           const Output *out, int column) {
-  floats sum[WIDTH];
-  UNROLL for (int i = 0; i < WIDTH; i++) sum[i] = 0;
-  ROLLED for (int step = 0; step < depth; step += WIDTH, packed++) {
-    global const float *from = a + step;
-    UNROLL for (int i = 0; i < WIDTH; i++) {
-      sum[i] += load_some(from, depth - step) * *packed;
-      from += i + 1 < rows ? pitch : 0;
-    }
-  }
-  transpose(sum);
-  UNROLL for (int rest = WIDTH / 2; rest > 0; rest /= 2)
-    UNROLL for (int i = 0; i < WIDTH / 2; i++)
-      if (i < rest) sum[i] += sum[i + rest];
-  global float *to = out->at + (long)(column / out->span) * out->jump + (long)row * out->span + column % out->span;
-  const floats sums = sum[0] + (out->biased ? load_some(out->bias + row, rows) : 0);
-  ROLLED for (int i = 0; i < rows; i++, to += out->span)
-    *to = activate(((const float *)&sums)[i] + (out->beta != 0 ? *to : 0), out->relu);
-}
-
-// As `multiply_block`, for a block whose last vector has only `lanes` columns.
-INLINE void multiply_ragged(Left a, int row, int end, global floats *block, int depth, int vectors, Output out,
-                            int column, global floats *columns, int lanes) {
-  Output unfinished = out;
-  unfinished.extras = 0;
-  pack_columns(columns, block + slot(vectors - 1, depth), depth, lanes);
-  for (int rows; row < end; row += rows, a.at += (long)CHUNK * a.row) {
-    rows = min(CHUNK, end - row);
-    if (vectors > 1) multiply_block(a, row, row + rows, block, depth, vectors - 1, unfinished, column);
-    for (int i = 0; i < rows; i += WIDTH)
-      ROLLED for (int lane = 0; lane < lanes; lane++)
-        multiply_column(a.at + (long)i * a.row, a.row, row + i, min(WIDTH, rows - i),
-                        columns + lane * CEIL_DIV(depth, WIDTH), depth, &out, out.columns - lanes + lane);
-    if (HAS_EPILOGUE && out.extras) finish_strip(&out, row, rows, column, out.columns);
-  }
-}
-
-kernel GROUP_OF(1) void conv_cpu(global const float *x, global const float *w, global const float *bias,
-                                 global float *y, ConvShape p, global floats *scratch, Blocks blocks EXTRA_PARAMETERS) {
-  const Extras extras = EXTRAS;
-  const int filters = p.k / p.groups, channels = p.c / p.groups, taps = p.r * p.s, plane = p.out_h * p.out_w;
-  const int across = (p.n * plane - 1) / WIDTH + 1;
-  const Share own = own_share(p.groups * across, filters, scratch, blocks);
-  const bool pointwise = taps == 1 && p.stride_h == 1 && p.stride_w == 1 && p.pad_top == 0 && p.pad_left == 0 &&
-                         p.out_h == p.h && p.out_w == p.w;
-  global floats *block = own.scratch, *columns = block + blocks.depth * blocks.vectors;
-  for (int at = own.first_vector, vectors; at < own.end_vector; at += vectors) {
-    const int group = at / across, pixel = at % across * WIDTH;
-    vectors = next_block(min(own.end_vector - at, across - at % across), blocks);
-    const int rest = p.n * plane - pixel, lanes = min(WIDTH, rest - (vectors - 1) * WIDTH);
-    for (int channel = 0, count; channel < channels; channel += count) {
-      count = min(blocks.depth / taps, channels - channel);
-      const int depth = count * taps, last = channel + count == channels;
-      const int first = group * channels + channel;
-      if (pointwise && pixel % plane + (vectors - 1) * WIDTH + lanes <= plane)
-        pack_rows(block, x + (pixel / plane * p.c + first) * plane + pixel % plane, plane, depth, vectors, rest);
-      else
-        for (int vector = 0; vector < vectors; vector++)
-          pack_patches(block + slot(vector, depth), x, p, pixel + vector * WIDTH, first, count);
-      const Left left = {w + ((group * filters + own.first_row) * channels + channel) * taps, channels * taps, 1};
-      const Output out = {y + group * filters * plane, bias + group * filters, p.n * plane, plane, p.k * plane,
-                          1, channel > 0 || p.residual, p.bias && last, p.relu && last,
-                          HAS_EPILOGUE && last ? &extras : 0, y};
-      if ((long)lanes * (depth + 6 * WIDTH) <= WIDTH / 2L * (depth + WIDTH))
-        multiply_ragged(left, own.first_row, own.end_row, block, depth, vectors, out, pixel, columns, lanes);
-      else multiply_block(left, own.first_row, own.end_row, block, depth, vectors, out, pixel);
-    }
-  }
-}

@@ -1,22 +1,13 @@
-#define DEPTH 32
-#define PATCHES 64
-#define POINTS 6
-#define ROWS 4
-#define VECTORS 2
+#define BLOCK_KB 256
+#define DEPTH 512
+#define ROWS 6
+#define VECTORS 4
 #define WIDTH 16
 
-// Winograd's convolution for CPUs, for 3×3 filters at stride 1, in one launch. Lanes are channels or filters.
-// A work-item transforms a block of its patches. Then, for each panel of VECTORS × WIDTH filters, it transforms DEPTH
-// channels of them at a time, and multiplies. So the transformed filters, which are up to four times as large, never
-// leave the cache.
-//
-//   v[channel / DEPTH][point][patch][channel % DEPTH]   u[point][channel % DEPTH][filter]   m[point][patch][filter]
-// The matrix product under the CPU solvers. A tile of ROWS × VECTORS vectors of sums stays in registers.
-// Each step broadcasts ROWS floats of the left matrix, read where they lie, against one row of a packed
-// panel of the right matrix. A block is a run of panels that stays in the L2 cache while strips of ROWS
-// rows pass over it.
-// An epilogue on a CPU, in vectors.
-// Explicit vectors of WIDTH floats, which a CPU's compiler keeps in its SIMD registers.
+// Convolution for CPUs as an implicit GEMM, in one launch. The filters are the left matrix as they lie. The
+// pixels of all images are the columns, and a work-item gathers their patches block by block into its scratch.
+// A few last pixels would waste most of a vector, so their lanes run along the sum instead.
+// The sizes of a convolution, as `Conv.shape` passes them.
 // What most kernels use.
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
@@ -41,6 +32,29 @@ INLINE int peel(long *index, int extent) {
 #else
 #define NEEDED(number) 1
 #endif
+
+
+typedef struct {
+  int n, c, h, w, k, r, s, out_h, out_w;
+  int stride_h, stride_w, dilation_h, dilation_w, pad_top, pad_left;
+  int groups, bias, relu, residual;
+} ConvShape;
+
+// The flat index of an element of a tensor whose channels come first, or last with `nhwc`.
+INLINE long place(long outer, int channel, int row, int column, int channels, int rows, int columns, int nhwc) {
+  return nhwc ? ((outer * rows + row) * columns + column) * channels + channel
+              : ((outer * channels + channel) * rows + row) * columns + column;
+}
+
+// ReLU that keeps NaN, which fmax would not.
+INLINE float activate(float value, int relu) { return relu && value < 0 ? 0 : value; }
+
+// The matrix product under the CPU solvers. A tile of ROWS × VECTORS vectors of sums stays in registers.
+// Each step broadcasts ROWS floats of the left matrix, read where they lie, against one row of a packed
+// panel of the right matrix. A block is a run of panels that stays in the L2 cache while strips of ROWS
+// rows pass over it.
+// An epilogue on a CPU, in vectors.
+// Explicit vectors of WIDTH floats, which a CPU's compiler keeps in its SIMD registers.
 
 // The type that the GEMM cores compute in: float, unless the kernel first defines DOUBLE.
 #ifdef DOUBLE
@@ -570,97 +584,53 @@ APART void multiply_block(Left a, int row, int end, global const floats *block, 
   }
 }
 
-// Windows of WIDTH planes, transposed so that a vector is one pixel of them all. A kernel that works on such vectors
-// fills its lanes at any size of plane, and no stride or padding costs it a shuffle.
-// The sizes of a convolution, as `Conv.shape` passes them.
-
-
-typedef struct {
-  int n, c, h, w, k, r, s, out_h, out_w;
-  int stride_h, stride_w, dilation_h, dilation_w, pad_top, pad_left;
-  int groups, bias, relu, residual;
-} ConvShape;
-
-// The flat index of an element of a tensor whose channels come first, or last with `nhwc`.
-INLINE long place(long outer, int channel, int row, int column, int channels, int rows, int columns, int nhwc) {
-  return nhwc ? ((outer * rows + row) * columns + column) * channels + channel
-              : ((outer * channels + channel) * rows + row) * columns + column;
-}
-
-// ReLU that keeps NaN, which fmax would not.
-INLINE float activate(float value, int relu) { return relu && value < 0 ? 0 : value; }
+// Gathering a convolution's input for the CPU core. The vectors that it writes lie VECTORS apart.
 
 
 
-// Where each lane's plane starts. The lanes past the last plane repeat it.
-typedef struct {
-  int start[WIDTH];
-} Planes;
+// Packs the patches of the WIDTH pixels from `pixel` on, over `channels` channels from `channel` on.
+// Pixels whose inputs lie evenly spaced form a run, which takes one masked load for each tap and channel.
+APART void pack_patches(global floats *to, global const float *x, ConvShape p, int pixel, int channel, int channels) {
+  const int plane = p.h * p.w, taps = p.r * p.s, size = p.n * p.c * plane;
+  const int lanes = min(WIDTH, p.n * p.out_h * p.out_w - pixel);
+  const bool rows_join = (long)p.stride_h * p.w == (long)p.stride_w * p.out_w;
+  int out_x = pixel % p.out_w, out_y = pixel / p.out_w % p.out_h, image = pixel / p.out_w / p.out_h;
+  for (int lane = 0; lane < lanes;) {
+    const int first = lane;
+    // Where lane 0 would read, if the run reached back to it.
+    const long origin = (long)(image * p.c + channel) * plane + (long)(out_y * p.stride_h - p.pad_top) * p.w +
+                        (long)(out_x - lane) * p.stride_w - p.pad_left;
+    uints rows = 0, columns = 0;
+    do {
+      const int count = min(lanes - lane, p.out_w - out_x);
+      rows = LANES >= lane ? (uints)(out_y * p.stride_h - p.pad_top) : rows;
+      columns = LANES >= lane ? as_uints(LANES + (out_x - lane)) * p.stride_w - p.pad_left : columns;
+      lane += count, out_x = 0, out_y++;
+    } while (rows_join && lane < lanes && out_y < p.out_h);
+    if (out_y == p.out_h) out_y = 0, image++;
 
-// The window's vectors lie row after row, `pitch` apart.
-typedef struct {
-  int top, left, rows, columns, pitch;
-} Window;
-
-INLINE Planes planes_from(int first, int last, int size) {
-  Planes planes;
-  UNROLL for (int i = 0; i < WIDTH; i++) planes.start[i] = min(first + i, last) * size;
-  return planes;
-}
-
-// Transposes `count` neighbours of each plane. `gap` vectors are skipped after every `columns`.
-APART void load_run(global floats *to, global const float *from, const Planes *planes, int count, int columns, int gap) {
-  for (int column = 0; count > 0; count -= WIDTH, from += WIDTH) {
-    floats square[WIDTH];
-    UNROLL for (int i = 0; i < WIDTH; i++) square[i] = load_some(from + planes->start[i], count);
-    transpose(square);
-    UNROLL for (int i = 0; i < WIDTH; i++) {
-      if (i >= count) return;
-      *to++ = square[i];
-      if (++column == columns) column = 0, to += gap;
-    }
-  }
-}
-
-// Loads a window of the input, with zeros for the padding and for what no output reads.
-APART void load_window(global floats *to, global const float *x, const Planes *planes, const ConvShape *p, Window at) {
-  const int h = min(p->h, (p->out_h - 1) * p->stride_h + (p->r - 1) * p->dilation_h + 1 - p->pad_top);
-  const int w = min(p->w, (p->out_w - 1) * p->stride_w + (p->s - 1) * p->dilation_w + 1 - p->pad_left);
-  const int top = clamp(-at.top, 0, at.rows), bottom = clamp(h - at.top, top, at.rows);
-  const int left = clamp(-at.left, 0, at.columns), right = clamp(w - at.left, left, at.columns);
-  for (int row = 0; row < at.rows; row++) {
-    const int resume = row >= top && row < bottom ? right : left;
-    ROLLED for (int i = 0; i < left; i++) to[row * at.pitch + i] = 0;
-    ROLLED for (int i = resume; i < at.columns; i++) to[row * at.pitch + i] = 0;
-  }
-  const int columns = right - left, joined = columns == p->w ? bottom - top : 1;  // whole rows are one run
-  for (int row = top; row < bottom && columns > 0; row += joined)
-    load_run(to + row * at.pitch + left, x + (at.top + row) * p->w + (at.left + left), planes, joined * columns, columns,
-             at.pitch - columns);
-}
-
-// Turns a window of biased sums into the outputs of `count` planes from `first` on, as far as it lies in them.
-APART void store_window(global float *y, int first, int count, global const floats *from, const ConvShape *shape,
-                        Window at, const Extras *extras) {
-  const ConvShape p = *shape;
-  const int rows = min(at.rows, p.out_h - at.top), columns = min(at.columns, p.out_w - at.left);
-  const int joined = columns == p.out_w ? rows : 1, plane = p.out_h * p.out_w;
-  for (int row = 0, column = 0; row < rows; row += joined)
-    for (int done = 0, left; (left = joined * columns - done) > 0; done += WIDTH) {
-      floats square[WIDTH];
-      UNROLL for (int i = 0; i < WIDTH; i++) {
-        square[i] = 0;
-        if (i >= left) continue;
-        square[i] = *from++;
-        if (++column == columns) column = 0, from += at.pitch - columns;
+    const ints in_run = LANES >= first && LANES < lane;
+    for (int r = 0; r < p.r; r++)
+      for (int s = 0; s < p.s; s++) {
+        const int down = r * p.dilation_h, right = s * p.dilation_w;
+        const ints inside = in_run && rows + down < (uint)p.h && columns + right < (uint)p.w;
+        global floats *cell = to + (r * p.s + s) * VECTORS;
+        long at = origin + (long)down * p.w + right;
+        ROLLED for (int c = 0; c < channels; c++, at += plane, cell += taps * VECTORS) {
+          floats value = 0;
+          if (p.stride_w == 1 && at >= 0 && at <= size - WIDTH) {
+            value = load_vector(x + at);
+          } else if (p.stride_w == 2 && at >= 0 && at <= size - 2 * WIDTH) {
+            value = (floats)(load_vector(x + at).even, load_vector(x + at + WIDTH).even);
+          } else {
+            ROLLED for (int i = first; i < lane; i++)
+              value = LANES == i ? (floats)x[clamp(at + (long)i * p.stride_w, 0L, size - 1L)] : value;
+          }
+          PREFETCH(x + at + 2 * WIDTH * p.stride_w);
+          *cell = inside ? value : first ? *cell : 0;
+        }
       }
-      transpose(square);
-      long to = (long)first * plane + (at.top + row) * p.out_w + at.left + done;
-      ROLLED for (int i = 0; i < count; i++, to += plane) {
-        const floats sums = activate_vector(p.residual ? square[i] + load_some(y + to, left) : square[i], p.relu);
-        store_some(y + to, finished_vector(extras, sums, to, (first + i) % p.k, left), left);
-      }
-    }
+  }
 }
 
 // The copies around a forward convolution that make it a data gradient. data_gradients.py explains the phases.
@@ -782,66 +752,6 @@ INTERLEAVE(2, ushort)
 INTERLEAVE(4, uint)
 INTERLEAVE(16, uint4)
 
-// Winograd's transforms of a line of vectors, in place. The points are those of winograd.h: 0, ±1, then 2 and −1/2
-// if there are six, and infinity. G's scales are in Aᵀ, which runs least often.
-
-
-#define TAPS 3
-#define SIDE (POINTS - TAPS + 1)  // of a patch's outputs
-
-// G
-INLINE void filter_line(floats g[POINTS]) {
-  const floats first = g[0], middle = g[1], last = g[2], ends = first + last;
-  g[1] = ends + middle, g[2] = ends - middle, g[POINTS - 1] = last;
-#if POINTS == 6
-  g[3] = first + 2 * middle + 4 * last, g[4] = first - 0.5f * middle + 0.25f * last;
-#endif
-}
-
-// Bᵀ
-INLINE void input_line(floats d[POINTS]) {
-  const floats odd = d[3] - d[1], first = d[0] - d[2];
-#if POINTS == 6
-  const floats even = d[4] - d[2], sum = d[2] + d[3], difference = d[2] - d[3];
-  d[0] = first + even - 1.5f * odd, d[5] = d[5] - d[3] - odd - 1.5f * even;
-  d[1] = even + odd - 1.5f * sum, d[2] = even - odd + 1.5f * difference;
-  d[3] = even + 0.5f * odd, d[4] = even - 2 * odd;
-#else
-  const floats sum = d[2] + d[1], difference = d[2] - d[1];
-  d[0] = first, d[1] = sum, d[2] = difference, d[3] = odd;
-#endif
-}
-
-// Aᵀ
-INLINE void output_line(floats m[POINTS]) {
-#if POINTS == 6
-  const floats even = (m[2] - m[1]) * (1.0f / 3), odd = (m[2] + m[1]) * (-1.0f / 3);
-  const floats twice = m[3] * (1.0f / 15), halved = m[4] * (-16.0f / 15);
-  m[0] += even + twice + halved, m[1] = odd + 2 * twice - 0.5f * halved;
-  m[2] = even + 4 * twice + 0.25f * halved, m[3] = odd + 8 * twice - 0.125f * halved + m[5];
-#else
-  m[0] += 0.5f * (m[1] + m[2]), m[1] = 0.5f * (m[1] - m[2]) + m[3];
-#endif
-}
-
-// Transforms the `side` × `side` values `read`, in terms of i and j, and does `write` with each `value` of the result.
-#define TRANSFORM(transform_line, side, read, new_side, write)                   \
-  do {                                                                           \
-    floats halfway[POINTS][POINTS], line[POINTS];                                \
-    UNROLL for (int j = 0; j < side; j++) {                                      \
-      UNROLL for (int i = 0; i < side; i++) line[i] = read;                      \
-      transform_line(line);                                                      \
-      UNROLL for (int i = 0; i < new_side; i++) halfway[i][j] = line[i];         \
-    }                                                                            \
-    UNROLL for (int i = 0; i < new_side; i++) {                                  \
-      transform_line(halfway[i]);                                                \
-      UNROLL for (int j = 0; j < new_side; j++) {                                \
-        const floats value = halfway[i][j];                                      \
-        write;                                                                   \
-      }                                                                          \
-    }                                                                            \
-  } while (0)
-
 // The copies around a float32 NCHW kernel that let it serve other types and layouts. See widening.py.
 
 
@@ -856,126 +766,87 @@ kernel void convert(global const void *from, int from_type, global void *to, int
 }
 
 
-#define AREA (POINTS * POINTS)
-// The vectors between points, as in solver.py. One more than they need spreads them over the cache's sets.
-#define U_STEP (DEPTH * VECTORS + 1)
-#define V_STEP(patches) ((patches) * (DEPTH / WIDTH) + 1)
-#define M_STEP(patches) ((patches) * VECTORS + 1)
+#define CHUNK 48  // rows, which are whole strips and whole vectors
 
-// Patches `first` to `end`, in the room of `room`, which is a multiple of ROWS.
-typedef struct {
-  int first, end, room;
-} Block;
-
-// A rectangle of patches in one image.
-typedef struct {
-  int image, top, left, rows, columns;
-} Run;
-
-INLINE Run run_from(int patch, int end, const ConvShape *p) {
-  const int down = CEIL_DIV(p->out_h, SIDE), across = CEIL_DIV(p->out_w, SIDE);
-  const int row = patch / across % down, column = patch % across;
-  const int rows = column ? 1 : clamp((end - patch) / across, 1, down - row);
-  return (Run){patch / across / down, row * SIDE, column * SIDE, rows, min(across - column, end - patch)};
-}
-
-APART void transform_inputs(global floats *v, global floats *window, global const float *x, const ConvShape *p,
-                            Block block, int channel) {
-  const int step = V_STEP(block.room);
-  for (int patch = block.first; patch < block.end;) {
-    const Run run = run_from(patch, block.end, p);
-    const int pitch = run.columns * SIDE + TAPS - 1;
-    const Planes planes = planes_from(channel, p->c - 1, p->h * p->w);
-    load_window(window, x + run.image * p->c * p->h * p->w, &planes, p,
-                (Window){run.top - p->pad_top, run.left - p->pad_left, run.rows * SIDE + TAPS - 1, pitch, pitch});
-    for (int row = 0; row < run.rows; row++)
-      ROLLED for (int column = 0; column < run.columns; column++, patch++, v += DEPTH / WIDTH) {
-        global const floats *corner = window + (row * pitch + column) * SIDE;
-        TRANSFORM(input_line, POINTS, corner[i * pitch + j], POINTS, v[(i * POINTS + j) * step] = value);
-      }
+// Turns the first `lanes` lanes of a packed vector into columns of whole vectors, which end in zeros.
+APART void pack_columns(global floats *columns, global const floats *packed, int depth, int lanes) {
+  for (int step = 0; step < depth; step += WIDTH, columns++) {
+    floats square[WIDTH];
+    UNROLL for (int i = 0; i < WIDTH; i++) square[i] = step + i < depth ? packed[(step + i) * VECTORS] : 0;
+    transpose(square);
+    UNROLL for (int i = 0; i < WIDTH / 2; i++)
+      if (i < lanes) columns[i * CEIL_DIV(depth, WIDTH)] = square[i];
   }
-  for (int patch = block.end - block.first; patch < block.room; patch++, v += DEPTH / WIDTH)
-    ROLLED for (int point = 0; point < AREA; point++) v[point * step] = 0;
 }
 
-APART void transform_filters(global floats *u, global floats *taps, global const float *w, const ConvShape *p,
-                             int filter, int depth) {
-  const Planes planes = planes_from(filter, p->k - 1, p->c * TAPS * TAPS);
-  for (int channel = 0; channel < depth; channel += WIDTH) {
-    const int count = min(WIDTH, depth - channel);
-    load_run(taps, w + channel * TAPS * TAPS, &planes, count * TAPS * TAPS, 0, 0);
-    ROLLED for (int c = 0; c < count; c++, u += VECTORS) {
-      // Each turn fetches one filter's next channels.
-      UNROLL for (int i = 0; i < WIDTH * TAPS * TAPS; i += LINE)
-        PREFETCH(w + planes.start[c] + (channel + DEPTH) * TAPS * TAPS + i);
-      TRANSFORM(filter_line, TAPS, taps[(c * TAPS + i) * TAPS + j], POINTS, u[(i * POINTS + j) * U_STEP] = value);
+// Multiplies up to WIDTH rows from `row` on by one such column.
+APART void multiply_column(global const float *a, int pitch, int row, int rows, global const floats *packed, int depth,
+                           const Output *out, int column) {
+  floats sum[WIDTH];
+  UNROLL for (int i = 0; i < WIDTH; i++) sum[i] = 0;
+  ROLLED for (int step = 0; step < depth; step += WIDTH, packed++) {
+    global const float *from = a + step;
+    UNROLL for (int i = 0; i < WIDTH; i++) {
+      sum[i] += load_some(from, depth - step) * *packed;
+      from += i + 1 < rows ? pitch : 0;
     }
   }
+  transpose(sum);
+  UNROLL for (int rest = WIDTH / 2; rest > 0; rest /= 2)
+    UNROLL for (int i = 0; i < WIDTH / 2; i++)
+      if (i < rest) sum[i] += sum[i + rest];
+  global float *to = out->at + (long)(column / out->span) * out->jump + (long)row * out->span + column % out->span;
+  const floats sums = sum[0] + (out->biased ? load_some(out->bias + row, rows) : 0);
+  ROLLED for (int i = 0; i < rows; i++, to += out->span)
+    *to = activate(((const float *)&sums)[i] + (out->beta != 0 ? *to : 0), out->relu);
 }
 
-// Adds `depth` channels to m, or starts it.
-APART void multiply_points(global floats *m, global const floats *v, global const floats *u, int room, int depth,
-                           bool start) {
-  for (int point = 0; point < AREA; point++, m += M_STEP(room), v += V_STEP(room), u += U_STEP) {
-    ROLLED for (int patch = 0; patch < room; patch += ROWS) {
-      const Left left = {(global const float *)v + patch * DEPTH, DEPTH, 1};
-      global floats *to = m + patch * VECTORS;
-      floats sum[ROWS][VECTORS];
-      multiply(sum, VECTORS, &left, ROWS, u, depth);
-      if (!start) {
-        UNROLL for (int i = 0; i < ROWS; i++)
-          UNROLL for (int j = 0; j < VECTORS; j++) sum[i][j] += to[i * VECTORS + j];
-      }
-      UNROLL for (int i = 0; i < ROWS; i++)
-        UNROLL for (int j = 0; j < VECTORS; j++) to[i * VECTORS + j] = sum[i][j];
-    }
+// As `multiply_block`, for a block whose last vector has only `lanes` columns.
+INLINE void multiply_ragged(Left a, int row, int end, global floats *block, int depth, int vectors, Output out,
+                            int column, global floats *columns, int lanes) {
+  Output unfinished = out;
+  unfinished.extras = 0;
+  pack_columns(columns, block + slot(vectors - 1, depth), depth, lanes);
+  for (int rows; row < end; row += rows, a.at += (long)CHUNK * a.row) {
+    rows = min(CHUNK, end - row);
+    if (vectors > 1) multiply_block(a, row, row + rows, block, depth, vectors - 1, unfinished, column);
+    for (int i = 0; i < rows; i += WIDTH)
+      ROLLED for (int lane = 0; lane < lanes; lane++)
+        multiply_column(a.at + (long)i * a.row, a.row, row + i, min(WIDTH, rows - i),
+                        columns + lane * CEIL_DIV(depth, WIDTH), depth, &out, out.columns - lanes + lane);
+    if (HAS_EPILOGUE && out.extras) finish_strip(&out, row, rows, column, out.columns);
   }
 }
 
-APART void transform_outputs(global float *y, global floats *window, global const floats *m, global const float *bias,
-                             const ConvShape *p, Block block, int filter, const Extras *extras) {
-  const int step = M_STEP(block.room), filters = min(WIDTH, p->k - filter);
-  const floats added = load_some(bias + filter, filters);
-  for (int patch = block.first; patch < block.end;) {
-    const Run run = run_from(patch, block.end, p);
-    const int pitch = run.columns * SIDE;
-    for (int row = 0; row < run.rows; row++)
-      ROLLED for (int column = 0; column < run.columns; column++, patch++, m += VECTORS) {
-        global floats *corner = window + (row * pitch + column) * SIDE;
-        TRANSFORM(output_line, POINTS, m[(i * POINTS + j) * step], SIDE, corner[i * pitch + j] = value + added);
-      }
-    store_window(y, run.image * p->k + filter, filters, window, p,
-                 (Window){run.top, run.left, run.rows * SIDE, pitch, pitch}, extras);
-  }
-}
-
-// In `blocks`, the depth is the most patches in a block.
-kernel GROUP_OF(1) void conv_cpu_winograd(global const float *x, global const float *w, global const float *bias,
-                                          global float *y, ConvShape shape, global floats *scratch,
-                                          Blocks blocks EXTRA_PARAMETERS) {
+kernel GROUP_OF(1) void conv_cpu(global const float *x, global const float *w, global const float *bias,
+                                 global float *y, ConvShape p, global floats *scratch, Blocks blocks EXTRA_PARAMETERS) {
   const Extras extras = EXTRAS;
-  const ConvShape p = shape;
-  const int patches = p.n * CEIL_DIV(p.out_h, SIDE) * CEIL_DIV(p.out_w, SIDE);
-  const Share own = own_share(CEIL_DIV(p.k, VECTORS * WIDTH), patches, scratch, blocks);
-  global floats *taps = own.scratch, *window = taps + WIDTH * TAPS * TAPS, *u = window + AREA * blocks.depth;
-  global floats *m = u + AREA * U_STEP, *v = m + AREA * M_STEP(blocks.depth);
-  for (int first = own.first_row, room; first < own.end_row; first += room) {
-    const int left = own.end_row - first;
-    room = CEIL_DIV(CEIL_DIV(left, CEIL_DIV(left, blocks.depth)), ROWS) * ROWS;
-    const Block block = {first, first + min(room, left), room};
-    const int chunk = AREA * V_STEP(room);
-    for (int channel = 0; channel < p.c; channel += WIDTH)
-      transform_inputs(v + channel / DEPTH * chunk + channel % DEPTH / WIDTH, window, x, &p, block, channel);
-    for (int panel = own.first_vector; panel < own.end_vector; panel++) {
-      const int filter = panel * VECTORS * WIDTH;
-      for (int channel = 0; channel < p.c; channel += DEPTH) {
-        const int depth = min(DEPTH, p.c - channel);
-        ROLLED for (int j = 0; j < VECTORS; j++)
-          transform_filters(u + j, taps, w + channel * TAPS * TAPS, &p, filter + j * WIDTH, depth);
-        multiply_points(m, v + channel / DEPTH * chunk, u, room, depth, channel == 0);
-      }
-      ROLLED for (int j = 0; j < VECTORS && filter + j * WIDTH < p.k; j++)
-        transform_outputs(y, window, m + j, bias, &p, block, filter + j * WIDTH, &extras);
+  const int filters = p.k / p.groups, channels = p.c / p.groups, taps = p.r * p.s, plane = p.out_h * p.out_w;
+  const int across = (p.n * plane - 1) / WIDTH + 1;
+  const Share own = own_share(p.groups * across, filters, scratch, blocks);
+  const bool pointwise = taps == 1 && p.stride_h == 1 && p.stride_w == 1 && p.pad_top == 0 && p.pad_left == 0 &&
+                         p.out_h == p.h && p.out_w == p.w;
+  global floats *block = own.scratch, *columns = block + blocks.depth * blocks.vectors;
+  for (int at = own.first_vector, vectors; at < own.end_vector; at += vectors) {
+    const int group = at / across, pixel = at % across * WIDTH;
+    vectors = next_block(min(own.end_vector - at, across - at % across), blocks);
+    const int rest = p.n * plane - pixel, lanes = min(WIDTH, rest - (vectors - 1) * WIDTH);
+    for (int channel = 0, count; channel < channels; channel += count) {
+      count = min(blocks.depth / taps, channels - channel);
+      const int depth = count * taps, last = channel + count == channels;
+      const int first = group * channels + channel;
+      if (pointwise && pixel % plane + (vectors - 1) * WIDTH + lanes <= plane)
+        pack_rows(block, x + (pixel / plane * p.c + first) * plane + pixel % plane, plane, depth, vectors, rest);
+      else
+        for (int vector = 0; vector < vectors; vector++)
+          pack_patches(block + slot(vector, depth), x, p, pixel + vector * WIDTH, first, count);
+      const Left left = {w + ((group * filters + own.first_row) * channels + channel) * taps, channels * taps, 1};
+      const Output out = {y + group * filters * plane, bias + group * filters, p.n * plane, plane, p.k * plane,
+                          1, channel > 0 || p.residual, p.bias && last, p.relu && last,
+                          HAS_EPILOGUE && last ? &extras : 0, y};
+      if ((long)lanes * (depth + 6 * WIDTH) <= WIDTH / 2L * (depth + WIDTH))
+        multiply_ragged(left, own.first_row, own.end_row, block, depth, vectors, out, pixel, columns, lanes);
+      else multiply_block(left, own.first_row, own.end_row, block, depth, vectors, out, pixel);
     }
   }
 }

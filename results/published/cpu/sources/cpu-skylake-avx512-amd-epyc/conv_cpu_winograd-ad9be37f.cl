@@ -1,4 +1,4 @@
-#define DEPTH 16
+#define DEPTH 32
 #define PATCHES 64
 #define POINTS 6
 #define ROWS 4
