@@ -5,7 +5,7 @@ The dispatcher, or deciding anew, would each take the host longer than PyTorch's
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,24 +17,30 @@ from kernelpipe.torch.calls import Call
 Way = Callable[..., Tensor]  # takes the arguments of PyTorch's function, with no keywords
 
 
+class _Product(NamedTuple):
+    run: Way
+    differentiate: Callable[[Any, Tensor], tuple[Any, ...]]
+    rest: tuple[Any, ...]  # with `parts`, what the op's backward pass reads from its context
+    parts: int
+
+
 class _Recorded(torch.autograd.Function):
     """What the op `conv` or `linear` is to autograd."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, how: tuple[Any, ...]) -> Tensor:
-        ctx.how = how
+    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, product: _Product) -> Tensor:
+        ctx.product = product
         ops.save_operands(ctx, x, w)
-        return how[0](x, w, bias)
+        return product.run(x, w, bias)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
-        _, differentiate, ctx.rest, ctx.parts = ctx.how
-        return differentiate(ctx, dy)[:4]
+        ctx.rest, ctx.parts = ctx.product.rest, ctx.product.parts
+        return ctx.product.differentiate(ctx, dy)[:4]
 
 
-_record = super(
-    torch.autograd.Function, _Recorded
-).apply  # without the steps for torch.func, which stays away
+# `apply` without its steps for torch.func, under which no call comes here.
+_record = super(torch.autograd.Function, _Recorded).apply
 
 
 def key_of(function: Any, args: tuple[Any, ...]) -> Any:
@@ -50,8 +56,8 @@ def way_of(call: Call, handle: int, parts: int) -> Way:
     rest = *call.options, handle
     run: Way = Repeated(lambda x, w, bias=None, *_: plain(x, w, bias, *rest, parts))
     if call.is_recorded():
-        how = run, differentiate, rest, parts
-        return adapted(call, lambda x, w, bias=None, *_: _record(x, w, bias, how))
+        product = _Product(run, differentiate, rest, parts)
+        return adapted(call, lambda x, w, bias=None, *_: _record(x, w, bias, product))
     return adapted(call, run)
 
 

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode
 from kernelpipe.errors import InputError
 from kernelpipe.runtime.library import Library
 from kernelpipe.torch import eager, ops
-from kernelpipe.torch.calls import DIRECTIONS, READERS, read
+from kernelpipe.torch.calls import DIRECTIONS, READERS, Call, read
 from kernelpipe.torch.choosing import REMEMBERED, parts_for, verdicts
 from kernelpipe.torch.recording import Routed, record, require_module
 
@@ -168,21 +168,24 @@ def _route(handle: int, always: bool, function: Any, args: tuple[Any, ...], kwar
     call = read(function, args, kwargs)
     if isinstance(call, str) or (parts := parts_for(handle, always, *call.form())) is None:
         return function(*args, **kwargs)
-    if not parts:
-        way = function
-    elif call.op == "attention":
-        tensors: Any = [t if t is None or t.dtype is torch.bool else t.to(call.dtype) for t in call.tensors]
-        run: Any = ops.attention if compiling or call.is_recorded() else ops.run_attention
-        y, q = run(*tensors, *call.options, handle), tensors[0]
-        # As in PyTorch, the heads lie side by side if the queries' do.
-        return y.transpose(1, 2).contiguous().transpose(1, 2) if q.stride(1) < q.stride(2) else y
-    elif compiling:
-        op = ops.conv if call.op == "conv" else ops.linear
-        way = eager.adapted(call, lambda *tensors: op(*tensors, *call.options, handle, parts))
-    else:
-        way = eager.way_of(call, handle, parts)
+    if parts and call.op == "attention":
+        return _attend(call, handle, compiling)
+    way = (_traced_way if compiling else eager.way_of)(call, handle, parts) if parts else function
     if key:
         if len(_WAYS) >= REMEMBERED:
             _WAYS.clear()
         _WAYS[handle, always, key] = way
     return way(*call.tensors) if parts else function(*args, **kwargs)
+
+
+def _traced_way(call: Call, handle: int, parts: int) -> eager.Way:
+    op = ops.conv if call.op == "conv" else ops.linear
+    return eager.adapted(call, lambda *tensors: op(*tensors, *call.options, handle, parts))
+
+
+def _attend(call: Call, handle: int, compiling: bool) -> Any:
+    tensors: Any = [t if t is None or t.dtype is torch.bool else t.to(call.dtype) for t in call.tensors]
+    run: Any = ops.attention if compiling or call.is_recorded() else ops.run_attention
+    y, q = run(*tensors, *call.options, handle), tensors[0]
+    # As in PyTorch, the heads lie side by side if the queries' do.
+    return y.transpose(1, 2).contiguous().transpose(1, 2) if q.stride(1) < q.stride(2) else y
