@@ -36,9 +36,10 @@ def forward(op: str, tiles: Sequence[int]) -> list[Any]:
     for n, c, h, k in (1, 32, 2, 9), (5, 13, 3, 7), (3, 5471, 3, 5):  # filters that cover the whole input
         specs += [{"n": n, "c": c, "h": h, "w": h, "k": k, "r": h, "s": h, "bias": True, "relu": True}]
     specs += [{"n": 3, "c": 7, "h": 5, "w": 4, "k": 11, "r": 5, "s": 4, "bias": True, "relu": True}]
-    for s in 3, 5, 7:  # depthwise, with channels that fill vectors
+    for s in 3, 5, 7:  # depthwise, with channels that fill vectors, pairs or neither
         base = {"n": 2, "c": 16, "h": 6, "w": 9, "k": 16, "r": 2, "s": s, "groups": 16, "bias": True}
         specs += [base | {"pad": s // 2}, base | {"stride": 2, "pad_left": 1, "residual": s == 5}]
+        specs += [base | {"pad": s // 2, "c": c, "k": c, "groups": c} for c in (3, 6) if s > 3]
     base = {"n": 2, "c": 12, "h": 17, "w": 10, "k": 12, "r": 3, "s": 3, "groups": 12, "stride": 2}
     specs += [base | {"stride": 1, "pad": 1}, base | {"pad": 1, "bias": True, "relu": True}]
     specs += [base | {"residual": True}]
