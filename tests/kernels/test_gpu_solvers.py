@@ -11,6 +11,7 @@ import pytest
 from direct import assert_matches_float64
 from random_problems import pick, random_conv, random_gemm, size
 
+from kernelpipe import Gemm
 from kernelpipe.backends.opencl.devices import list_devices, open_queue
 from kernelpipe.solver import Variant
 from kernelpipe.solver.catalog import find_solver, load_solver
@@ -114,3 +115,17 @@ def test_every_guess_is_a_point_that_a_gpu_allows(name, device):
     for guess in solver.guesses:
         assert all(guess[key] in values for key, values in solver.space.items())
         assert solver.allows(guess, gpu), guess
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_skinny_gemm_reads_16_bits_in_place_and_finishes_whole_and_split_sums(dtype, device, queue):
+    solver = load_solver(find_solver("gemm_skinny"), dataclasses.replace(device, compute_units=132))
+    variant, form = Variant(solver, {"VECTORS": 4, "LINES": 4}), {"m": 3, "n": 20, "dtype": dtype}
+    problems = [
+        Gemm(**form, k=k, trans_b=turned, **ending)
+        for k in (40, 41, 20_000)
+        for turned in (False, True)
+        for ending in ({"alpha": 0.5, "beta": 2}, {"epilogue": "gelu(sum + bias) + residual"})
+    ]
+    assert {tuple(variant.plan(problem).scratch) for problem in problems} == {(), ("partial",)}
+    assert assert_matches_float64(queue, variant, problems, np.random.default_rng(0)) == len(problems)

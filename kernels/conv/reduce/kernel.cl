@@ -9,6 +9,7 @@ kernel GROUP_OF(ITEMS) void conv_reduce(global const float *restrict x, global c
                                         int residual EXTRA_PARAMETERS) {
   local float memory[DOTS_FLOATS];
   SPECIALIZE(Skinny, p);
+  p.type = FLOAT32;  // so that no other is compiled
   float sum;
   const int at = line_dots(&sum, w, x, p, memory);
   if (at >= 0 && residual && p.chunk >= p.steps) sum += y[at];

@@ -39,4 +39,4 @@ class ConvReduce(SkinnySolver):
         sizes = (1, p.k, p.n, p.c * p.r * p.s)
         groups, splits, chunk = self.divide(params, sizes, params["LINES"])
         rows = (0, sizes[3], 0, sizes[3] % 4 == 0)  # the Placement of the filters, and of the images
-        return groups, splits, (*sizes, chunk, sizes[3], 1, 1, p.k, *rows, *rows, 0, p.k, 0, 0)
+        return groups, splits, (*sizes, chunk, sizes[3], 1, 1, p.k, *rows, *rows, 0, p.k, 0, 0, 0)

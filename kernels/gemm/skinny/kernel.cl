@@ -1,3 +1,2 @@
 // GEMV, and GEMM with few rows or few columns.
 #include "gemm_skinny.h"
-#include "gemm_widening.h"

@@ -3,10 +3,10 @@
 from kernelpipe import Gemm
 
 from .gemm_skinny import SkinnyGemm
-from .widening import widening
+from .sizes import STORAGE
 
 
-@widening
 class GemmSkinny(SkinnyGemm):
     op = "gemm"
+    dtypes = tuple(STORAGE)
     features = ("epilogue", *Gemm.placement)

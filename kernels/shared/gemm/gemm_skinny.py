@@ -6,7 +6,7 @@ from kernelpipe import Gemm, Launch
 from kernelpipe.solver import Params
 
 from .epilogues import epilogue_arguments
-from .placement import gemm_join, gemm_scratch, placement, scalars_of, target_of
+from .placement import gemm_join, gemm_scratch, placement, scalars_of, storage_of, target_of
 from .skinny import MOST_PASSES, SkinnySolver, skinny_launch
 
 
@@ -46,7 +46,7 @@ class SkinnyGemm(SkinnySolver):
         aligned = (v.offset % 4 + v.stride % 4 + apart[0] % 4 * (sizes[2] > 1)) == 0
         groups, splits, chunk = self.divide(params, sizes, params["LINES"] * (1 if deep else 16))
         target, out = target_of(p, splits)
-        places = (*placement(w), *placement(v)[:3], aligned, *placement(out))
+        places = (*placement(w), *placement(v)[:3], aligned, *placement(out), storage_of(p))
         shape = (*sizes, chunk, *apart, *((1, out.pitch) if few_rows else (out.pitch, 1)), *places)
         return Division(
             "skinny_dots" if deep else "skinny_sums", (wide, narrow, target), groups, splits, shape

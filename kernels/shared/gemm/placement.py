@@ -9,11 +9,17 @@ from kernelpipe.ops.dtypes import TYPES
 from kernelpipe.ops.matrices import Matrices
 
 from .epilogues import epilogue_arguments
+from .sizes import STORAGE
 from .splitting import join_launch, partial_scratch
 
 
 def placement(x: Matrices) -> tuple[int, ...]:
     return x.offset, x.pitch, x.stride, x.aligned(4)
+
+
+def storage_of(p: Gemm) -> int:
+    """Return the type as stored.h numbers it."""
+    return STORAGE["float32" if p.dtype == "float64" else p.dtype]
 
 
 def target_of(p: Gemm, splits: int) -> tuple[str, Matrices]:
@@ -33,7 +39,7 @@ def scalars_of(p: Gemm, splits: int) -> tuple[Any, Any]:
 
 
 def gemm_scratch(p: Gemm, splits: int) -> dict[str, int]:
-    return partial_scratch(p.batch * p.m * p.n, splits, TYPES[p.dtype].size)
+    return partial_scratch(p.batch * p.m * p.n, splits, max(TYPES[p.dtype].size, 4))
 
 
 def gemm_join(p: Gemm, splits: int) -> list[Launch]:
@@ -41,5 +47,5 @@ def gemm_join(p: Gemm, splits: int) -> list[Launch]:
     if splits == 1:
         return []
     c = p.matrices("c")
-    args = ((p.m, p.n, c.packed, *placement(c)), *p.scalars, *epilogue_arguments(p))
+    args = ((p.m, p.n, c.packed, storage_of(p), *placement(c)), *p.scalars, *epilogue_arguments(p))
     return [join_launch("gemm_join", "c", p.batch * p.m * p.n, splits, args)]

@@ -2,6 +2,7 @@
 // from global memory to the multiplies, once for every VECTORS vectors.
 #include "placement.h"
 #include "splits.h"
+#include "stored.h"
 
 #define ITEMS 128
 
@@ -11,6 +12,7 @@ typedef struct {
   int vector_apart, step_apart;   // in the matrix of vectors
   int out_line, out_vector;       // how far apart outputs are
   Placement wide, narrow, out;
+  int type;                       // of the operands
 } Skinny;
 
 typedef struct {
@@ -28,27 +30,20 @@ INLINE Share share_of(Skinny p, int tile) {
   return share;
 }
 
-// Where a line's steps are neighbours. A work-group owns LINES lines, and its items share out the steps.
-// Afterwards work-item v·LINES + i holds the sum of vector v and line i, and is told where it belongs.
-#define DOTS_FLOATS (VECTORS * LINES * (ITEMS + 1))
-INLINE int line_dots(real *result, global const real *restrict wide, global const real *restrict narrow, Skinny p,
-                     local real *memory) {
-  const Share share = share_of(p, LINES);
+INLINE void add_steps(real *sums, global const void *restrict wide, global const void *restrict narrow, Skinny p,
+                      Share share, int type) {
   const int item = get_local_id(0);
   int line_at[LINES], vector_at[VECTORS];
-  UNROLL for (int i = 0; i < LINES; i++) line_at[i] = share.wide + min(share.line + i, p.lines - 1) * p.wide.pitch;
-  UNROLL for (int v = 0; v < VECTORS; v++) vector_at[v] = share.narrow + min(share.vector + v, p.vectors - 1) * p.vector_apart;
-
-  real sums[VECTORS * LINES];
-  UNROLL for (int at = 0; at < VECTORS * LINES; at++) sums[at] = 0;
+  EACH(i, LINES) line_at[i] = share.wide + min(share.line + i, p.lines - 1) * p.wide.pitch;
+  EACH(v, VECTORS) vector_at[v] = share.narrow + min(share.vector + v, p.vectors - 1) * p.vector_apart;
   if (p.wide.aligned && p.narrow.aligned && p.step_apart == 1) {
 #pragma unroll 2
     for (int step = share.first + 4 * item; step < share.last; step += 4 * ITEMS) {
       real4 lines[LINES];
-      UNROLL for (int i = 0; i < LINES; i++) lines[i] = *(global const real4 *)(wide + line_at[i] + step);
-      UNROLL for (int v = 0; v < VECTORS; v++) {
-        const real4 b = *(global const real4 *)(narrow + vector_at[v] + step);
-        UNROLL for (int i = 0; i < LINES; i++) {
+      EACH(i, LINES) lines[i] = four_at(advanced(wide, line_at[i], type), step, type);
+      EACH(v, VECTORS) {
+        const real4 b = four_at(advanced(narrow, vector_at[v], type), step, type);
+        EACH(i, LINES) {
           const real4 a = lines[i];
           sums[v * LINES + i] = fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sums[v * LINES + i]))));
         }
@@ -56,10 +51,28 @@ INLINE int line_dots(real *result, global const real *restrict wide, global cons
     }
   } else {
 #pragma unroll 4
-    for (int step = share.first + item; step < share.last; step += ITEMS)
-      UNROLL for (int at = 0; at < VECTORS * LINES; at++)
-        sums[at] += wide[line_at[at % LINES] + step] * narrow[vector_at[at / LINES] + step * p.step_apart];
+    for (int step = share.first + item; step < share.last; step += ITEMS) {
+      real lines[LINES];
+      EACH(i, LINES) lines[i] = one_at(wide, line_at[i] + step, type);
+      EACH(v, VECTORS) {
+        const real b = one_at(narrow, vector_at[v] + step * p.step_apart, type);
+        EACH(i, LINES) sums[v * LINES + i] += lines[i] * b;
+      }
+    }
   }
+}
+
+// Where a line's steps are neighbours. A work-group owns LINES lines, and its items share out the steps.
+// Afterwards work-item v·LINES + i holds the sum of vector v and line i, and is told where it belongs.
+#define DOTS_FLOATS (VECTORS * LINES * (ITEMS + 1))
+INLINE int line_dots(real *result, global const void *restrict wide, global const void *restrict narrow, Skinny p,
+                     local real *memory) {
+  const Share share = share_of(p, LINES);
+  const int item = get_local_id(0);
+  real sums[VECTORS * LINES];
+  EACH(at, VECTORS * LINES) sums[at] = 0;
+#define ADD_STEPS(type) add_steps(sums, wide, narrow, p, share, type);
+  BY_TYPE(p.type, ADD_STEPS)
 
   // Two rounds through local memory: all items add up runs of partial sums, then one item for each output.
   const int count = VECTORS * LINES, runs = ITEMS / count;
