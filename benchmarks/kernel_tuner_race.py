@@ -69,7 +69,8 @@ def tune(tuner: str, folder: Path, only: list[Point] | None = None, **options: A
         return launch is not None and launch.local_size[0] == point["block_size_x"]
 
     a, b = np.random.default_rng(0).uniform(-1, 1, (2, side, side)).astype(np.float32)
-    shape = np.array([1, side, side, side, side], np.int32).view("V20")[0]
+    sizes = np.array(next(iter(launches.values())).args[3], np.int32)  # the struct of the kernel's sizes
+    shape = sizes.view(f"V{sizes.nbytes}")[0]
     results, _ = importlib.import_module(tuner).tune_kernel(
         *("gemm_nn", generate(Variant(solver, {})), lambda point: launch_of(point).global_size[0]),
         arguments=[a, b, np.zeros_like(a), shape, np.float32(1), np.float32(0)],
@@ -94,6 +95,8 @@ def race(tuner: str, folder: Path) -> None:
     with (folder / f"{tuner}.log").open("w") as log:
         subprocess.run(command, cwd=folder, env=os.environ | caches, stdout=log, stderr=log, check=True)
     seconds, times = time.perf_counter() - started, json.loads((folder / "times.json").read_text())
+    if not times:
+        raise SystemExit(f"No point passed for {tuner}. See {folder / tuner}.log.")
     (folder / f"{tuner}.json").write_text(json.dumps({"seconds": seconds, "times": times}))
     print(f"{tuner}: {len(times)} points pass, in {seconds:.1f} s", flush=True)
 
