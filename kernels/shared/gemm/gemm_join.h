@@ -12,7 +12,7 @@ typedef struct {
 INLINE void write_output(Extras extras, global void *c, int at, real value, real beta, int type) {
   if (beta != 0) value += beta * one_at(c, at, type);
   if (HAS_EPILOGUE) value = finished_in(extras, value, at, CHANNEL_AT(extras, at), type);
-  if (type == FLOAT32) ((global real *)c)[at] = value;
+  if (IS_REAL(type)) ((global real *)c)[at] = value;
   else store(c, at, type, value);
 }
 
@@ -21,7 +21,7 @@ kernel GROUP_OF(JOIN_ITEMS) void gemm_join(global const real *restrict partial, 
   local real4 memory[JOIN_ITEMS];
   real4 sum;
   const int at = join_splits(&sum, partial, outputs, splits, ways, memory);
-  if (!to.packed || to.type != FLOAT32) {
+  if (!to.packed || !IS_REAL(to.type)) {
     UNROLL for (int i = 0; i < 4; i++, sum = sum.yzwx)
       if (i < outputs - at)
         write_output((Extras)EXTRAS, c, to.packed ? at + i : unpacked_at(to.c, to.m, to.n, at + i), alpha * sum.x, beta,

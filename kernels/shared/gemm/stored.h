@@ -1,25 +1,27 @@
-// Reads of `real`s from buffers of any storage type. In float64, the type FLOAT32 stands for double.
+// Reads of `real`s from buffers of any storage type. In float64, the type is ignored.
 #include "real.h"
 #include "short_packs.h"
 
+#define IS_REAL(type) (sizeof(real) == 8 || (type) == FLOAT32)
+
 // Compiles F for each type, so that no loop in it holds a choice.
-#define BY_TYPE(type, F)                                     \
-  if (sizeof(real) == 8 || (type) == FLOAT32) { F(FLOAT32) } \
-  else if ((type) == FLOAT16) { F(FLOAT16) }                 \
+#define BY_TYPE(type, F)                     \
+  if (IS_REAL(type)) { F(FLOAT32) }          \
+  else if ((type) == FLOAT16) { F(FLOAT16) } \
   else { F(BFLOAT16) }
 
 INLINE global const void *advanced(global const void *from, int count, int type) {
-  if (type == FLOAT32) return (global const real *)from + count;
+  if (IS_REAL(type)) return (global const real *)from + count;
   return (global const ushort *)from + count;
 }
 
 INLINE real one_at(global const void *from, int at, int type) {
-  return type == FLOAT32 ? ((global const real *)from)[at] : load(from, at, type);
+  return IS_REAL(type) ? ((global const real *)from)[at] : load(from, at, type);
 }
 
 // The four are aligned.
 INLINE real4 four_at(global const void *from, int at, int type) {
-  if (type == FLOAT32) return *(global const real4 *)advanced(from, at, type);
+  if (IS_REAL(type)) return *(global const real4 *)advanced(from, at, type);
   float four[4];
   load_short(four, 4, advanced(from, at, type), 0, true, type);
   return (real4)(four[0], four[1], four[2], four[3]);
