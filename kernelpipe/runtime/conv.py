@@ -141,6 +141,8 @@ def _problem(shapes: dict[str, Shape], dtype: str, geometry: Geometry, options: 
         raise InputError(
             f"x has {c} channels, but w's filters have {w_c} and groups is {groups}. "
             "A filter needs as many channels as one group of x."
+            + " In NHWC they come last in w too."
+            * (problem.layout == "nhwc")
         )
     if "dy" in shapes and shapes["dy"] != (wanted := problem.tensors()["dy"].shape):
         raise InputError(
