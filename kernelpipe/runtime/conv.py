@@ -138,11 +138,10 @@ def _problem(shapes: dict[str, Shape], dtype: str, geometry: Geometry, options: 
     fields |= {"op": "conv", "dtype": dtype, "stride": stride, "dilation": dilation}
     problem = problem_from(fields | pads | options)
     if w_c * groups != c:
+        hint = " In NHWC they come last in w too." * (order[1] == 3)
         raise InputError(
             f"x has {c} channels, but w's filters have {w_c} and groups is {groups}. "
-            "A filter needs as many channels as one group of x."
-            + " In NHWC they come last in w too."
-            * (problem.layout == "nhwc")
+            f"A filter needs as many channels as one group of x.{hint}"
         )
     if "dy" in shapes and shapes["dy"] != (wanted := problem.tensors()["dy"].shape):
         raise InputError(

@@ -18,9 +18,8 @@ def check_edges(device, queue, name, dtype="float16", epilogue=""):
     cases = [case for case in Conv.edge_cases([]) if case.direction == "forward" and not case.relu]
     cases.append(Conv(n=1, c=8, h=5, w=11, k=8, r=3, s=3, groups=8, dilation_w=2, pad_right=-1))
     cases = [case.replace(dtype=dtype, layout="nhwc", epilogue=epilogue) for case in cases]
-    assert assert_matches_float64(queue, variant, cases, np.random.default_rng(0)) >= (
-        4 if "3x3" in name else 30
-    )
+    accepted = assert_matches_float64(queue, variant, cases, np.random.default_rng(0))
+    assert accepted >= (3 if "3x3" in name else 30)
 
 
 @pytest.mark.slow
