@@ -1,5 +1,6 @@
 """Headless Chromium, driven through the DevTools protocol on a pipe, with its network switched off."""
 
+import contextlib
 import json
 import os
 import select
@@ -21,6 +22,10 @@ FLAGS = [
     "--remote-debugging-pipe",
     *(["--no-sandbox"] if os.geteuid() == 0 else []),  # it refuses to start as root without
 ]
+
+
+class Navigated(Exception):
+    """The page was left before it answered."""
 
 
 class Browser:
@@ -50,6 +55,8 @@ class Browser:
         self.process.stdin.write(json.dumps(message).encode() + b"\0")
         while (answer := self._receive()).get("id") != self.sent:
             self.events.append(answer)
+        if "navigated" in answer.get("error", {}).get("message", ""):
+            raise Navigated(answer)
         assert "error" not in answer, answer
         return answer["result"]
 
@@ -81,9 +88,18 @@ class Browser:
 
     def wait(self, condition):
         deadline = time.monotonic() + DEADLINE_S
-        while not self.evaluate(f"Boolean({condition})"):
+        while True:
+            with contextlib.suppress(Navigated):
+                if self.evaluate(f"Boolean({condition})"):
+                    return
             assert time.monotonic() < deadline, f"never true: {condition}"
             time.sleep(0.02)
+
+    def back(self):
+        history = self.call("Page.getNavigationHistory")
+        self.call(
+            "Page.navigateToHistoryEntry", entryId=history["entries"][history["currentIndex"] - 1]["id"]
+        )
 
     def click(self, element):
         """Click with the mouse, so that an element which is hidden or covered fails."""

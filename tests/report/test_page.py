@@ -115,7 +115,7 @@ def test_filter_box_and_table_agree_after_back(browser, page):
     browser.call("Input.insertText", text="layer39")
     browser.call("Page.navigate", url=page.with_name("summary.txt").as_uri())
     browser.wait("location.pathname.endsWith('summary.txt')")
-    browser.evaluate("history.back()")
+    browser.back()
     browser.wait(f"document.readyState === 'complete' && {TABLE}")
     browser.wait(f"{SHOWN}.length === ({TABLE}.querySelector('input').value ? 1 : 25)")
 
