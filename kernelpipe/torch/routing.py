@@ -80,7 +80,8 @@ class _Forward(Routed):
         # The two usual layers need no mode, which is slow to enter.
         self.is_linear = type(module) is Linear and self.replaced is None
         self.is_conv = type(module) is Conv2d and self.replaced is None
-        self.latest: Any = None  # the way that its last calls took, behind its guards
+        self.way: Any = None  # that its last unguarded call took
+        self.latest: Any = None  # the last way that it took twice running, behind its guards
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         m, compiling = self.module, torch.compiler.is_compiling()
@@ -178,7 +179,9 @@ def _route(
     key = None if compiling or kwargs else eager.key_of(function, args)
     if key and (way := _WAYS.get((handle, always, key))):
         if layer:
-            layer.latest = eager.guarded(way, function, args)
+            if layer.way is way:  # guards are slow to make, and in vain where shapes alternate
+                layer.latest = eager.guarded(way, function, args)
+            layer.way = way
         return way(*args)
     call = read(function, args, kwargs)
     if isinstance(call, str) or (parts := parts_for(handle, always, *call.form())) is None:
@@ -190,6 +193,8 @@ def _route(
         if len(_WAYS) >= REMEMBERED:
             _WAYS.clear()
         _WAYS[handle, always, key] = way
+        if layer:
+            layer.way = way
     return way(*call.tensors) if parts else function(*args, **kwargs)
 
 

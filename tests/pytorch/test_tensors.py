@@ -4,6 +4,7 @@ import copy
 import gc
 import weakref
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from torch.testing import assert_close
 from kernelpipe import InputError
 from kernelpipe.runtime import foreign
 from kernelpipe.runtime.tensors import Tensors
-from kernelpipe.torch import accelerate
+from kernelpipe.torch import accelerate, eager
 
 
 def empty(shape, dtype=torch.float32):
@@ -228,3 +229,14 @@ def test_first_call_and_a_network_can_be_captured(on_mock, card, tmp_path):
     for work in graph:
         work()
     assert torch.equal(y, functional.conv2d(x, w)) and torch.equal(same, a)
+
+
+def test_layer_makes_guards_only_for_a_call_that_it_repeats(on_mock, monkeypatch):
+    layer, made = accelerate(torch.nn.Linear(8, 5), on_mock, always=True), mock.Mock(wraps=eager.guarded)
+    monkeypatch.setattr(eager, "guarded", made)
+    for rows in 2, 3, 2, 3, 2, 3:
+        layer(integers(rows, 8))
+    assert made.call_count == 0
+    for _ in range(4):
+        layer(integers(4, 8))
+    assert made.call_count == 1
