@@ -49,6 +49,7 @@ def describe(folder: Path, wanted: str, side: int, narrowed: dict[str, list[Any]
     )
     task = {"device": dataclasses.asdict(device), "numbers": numbers, "side": side, "points": points}
     (folder / "task.json").write_text(json.dumps(task))
+    print(f"{device.name}, driver {device.driver}, {os.cpu_count()} cores, {len(points)} points", flush=True)
 
 
 def tune(tuner: str, folder: Path, only: list[Point] | None = None, **options: Any) -> list[Any]:
