@@ -1,18 +1,13 @@
 // A program that knows only CLBlast. It prints a line for each call: its name, its status and a hash of its output.
 // Inputs are small integers, so every right result has the same bits.
-//
-//   program             every kind of call, at small sizes, and then wrong calls
-//   program SIDE        ten GEMMs of SIDE³ in float, and their median time on stderr
 #define CL_TARGET_OPENCL_VERSION 120
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #include <clblast.h>
 #include <clblast_c.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <random>
-#include <string>
 #include <vector>
 
 using namespace clblast;
@@ -72,23 +67,8 @@ static void wrong_calls() {
     }
 }
 
-static void timed(size_t side) {
-  Array<float> a(side * side), b(side * side), c(side * side);
-  std::vector<double> seconds;
-  StatusCode status = StatusCode::kSuccess;
-  for (int turn = 0; turn < 10 && status == StatusCode::kSuccess; turn++) {
-    const auto start = std::chrono::steady_clock::now();
-    status = Gemm(ROWS, NO, NO, side, side, side, 1.f, a, 0, side, b, 0, side, 0.f, c, 0, side, &queue);
-    clFinish(queue);
-    seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  }
-  std::sort(seconds.begin(), seconds.end());
-  c.report("square", status);
-  std::fprintf(stderr, "seconds %g\n", seconds[seconds.size() / 2]);
-}
-
 // Takes a GPU if there is one.
-int main(int count, char **arguments) {
+int main() {
   cl_platform_id platforms[16];
   cl_uint found = 0;
   cl_device_id device = nullptr;
@@ -98,6 +78,6 @@ int main(int count, char **arguments) {
   if (!device) return std::fputs("no OpenCL device\n", stderr), 1;
   context = clCreateContext(nullptr, 1, &device, nullptr, nullptr, nullptr);
   queue = clCreateCommandQueue(context, device, 0, nullptr);
-  if (count > 1) timed(std::stoul(arguments[1]));
-  else every_call(), wrong_calls();
+  every_call();
+  wrong_calls();
 }

@@ -1,5 +1,5 @@
 #define HELD 4
-#define ITEMS 128
+#define ITEMS 256
 
 // Normalisation of groups that are contiguous and fit a work-group's registers. Each is read once and written once.
 // A line of values that is read once and stays in the registers of `lanes` neighbouring work-items, a power of two

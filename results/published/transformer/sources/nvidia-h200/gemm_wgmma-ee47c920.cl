@@ -1,7 +1,7 @@
 #define BAND 8
 #define DEPTH 128
 #define SLOTS 2
-#define SPLITS 1
+#define SPLITS 256
 #define STAGES 6
 #define TILE_M 128
 #define TILE_N 128
