@@ -4,7 +4,8 @@
 
 Give a config to tune, or a library. It builds the C library and loads it here, so that all sides use one
 queue and the same random buffers. If CLBlast is installed, its float32 GEMM and the drop-in's join in.
-They take turns. A time is the median over rounds of a burst of calls, by the clock.
+They take turns in a shuffled order, since a card's speed depends on the load just before.
+A time is the median over rounds of a burst of calls, by the clock.
 The exit status is 1 if their outputs differ.
 """
 
@@ -107,7 +108,7 @@ def main() -> None:
         calls |= calls_on(lib, square, {}, dtype, size, size + PADDING)
         times: dict[str, list[float]] = {name: [] for name in calls}
         for turn in range(ROUNDS):
-            for name in np.roll([*calls], turn):
+            for name in np.random.default_rng(turn).permutation([*calls]):
                 started = time.perf_counter()
                 for _ in range(BURST):
                     calls[name]()

@@ -66,6 +66,12 @@ def test_failure_says_once_and_whole_to_suspect_the_reference(project):
     assert "no variant is verified for" in output and "Error in rule" not in output
 
 
+def test_problem_that_no_tried_variant_accepts_fails_with_what_to_change(project):
+    keys = {"solvers": ["gemm_skinny"], "search": {"budget": 1}}
+    output = project.configure(workloads=[gemm(1, 32, 32), gemm(96, 96, 32)], **keys).run(status=1)
+    assert output.count("no variant that was tried accepts it: add a solver, or raise") == 1
+
+
 def test_terminal_rewrites_one_line_of_progress_and_leaves_none(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     screen = Console(terminal := Terminal())

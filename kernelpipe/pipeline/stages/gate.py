@@ -6,6 +6,7 @@ from kernelpipe.pipeline.job import Job
 from kernelpipe.results.tables import read_table
 
 NAMED = 20
+UNTRIED = " (no variant that was tried accepts it: add a solver, or raise the search's limits)"
 
 
 def main(job: Job) -> None:
@@ -22,8 +23,7 @@ def main(job: Job) -> None:
         }
         for problem in (row["problem"] for row in job.ops if row["problem"] not in verified):
             # The summary, which follows on the console, gives each reason once.
-            untried = " (no variant of the configured solvers accepts it)" * (problem not in reasons)
-            lacking.append(f"{problem} on {device['name']}{untried}")
+            lacking.append(f"{problem} on {device['name']}{UNTRIED * (problem not in reasons)}")
             job.log(f"{problem}: {reasons.get(problem, 'no variant ran')}")
     if lacking:
         more = [f"and {len(lacking) - NAMED} more"] if len(lacking) > NAMED else []
