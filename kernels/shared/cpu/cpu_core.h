@@ -69,6 +69,7 @@ APART void pack_rows(global floats *block, global const real *from, int ldb, int
 // `vectors` is a constant. Rows past `rows` repeat the last one.
 INLINE void multiply(floats sum[ROWS][VECTORS], int vectors, const Left *a, int rows, global const floats *panel,
                      int depth) {
+  FREE_REGISTERS();
   global const real *row[ROWS];
   UNROLL for (int i = 0; i < ROWS; i++) {
     row[i] = a->at + (long)min(i, rows - 1) * a->row;
@@ -97,7 +98,7 @@ APART void whole_tile(const Left *a, global const floats *panel, int depth, cons
     UNROLL for (int j = 0; j < VECTORS * WIDTH; j += LINE) PREFETCH(to + (long)i * output->span + j + LINE - 1);
   floats sum[ROWS][VECTORS];
   multiply(sum, VECTORS, a, ROWS, panel, depth);
-  // PoCL 7 inlines this all the same, and scalars that were read ahead would take the sums' registers.
+  // Where this is inlined, scalars that were read ahead would take the sums' registers.
   const Output out = *(const volatile Output *)output;
   UNROLL for (int i = 0; i < ROWS; i++, to += out.span) {
     const real bias = out.biased ? out.bias[row + i] : 0;

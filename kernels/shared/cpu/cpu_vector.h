@@ -19,6 +19,16 @@ typedef JOIN(uint, WIDTH) uints;
 #define APART static __attribute__((noinline))
 #endif
 
+// PoCL 7 inlines such a function all the same. LLVM then keeps the caller's values in AVX2's 16 registers, and spills
+// sums in the inner loop. Claiming all the registers just before the loop sends those values to the stack.
+#if defined(__clang__) && defined(__AVX2__) && !defined(__AVX512F__)
+#define FREE_REGISTERS()                                                                            \
+  __asm__ volatile("" ::: "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", \
+                   "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15")
+#else
+#define FREE_REGISTERS()
+#endif
+
 // PoCL's vstore16 stores in four pieces, so unaligned vectors have a type of their own.
 typedef floats unaligned __attribute__((aligned(4)));
 #define load_vector(from) (*(global const unaligned *)(from))
