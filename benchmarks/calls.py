@@ -4,8 +4,8 @@
     python benchmarks/calls.py cpu-gemm                   # beside OpenBLAS
     python benchmarks/calls.py layers.csv --device cpu    # any workload of plain GEMMs and convolutions
 
-The sides take turns on the same random data, and a time is the median. A ratio is the peer's time over ours,
-and the total weights each problem as its workload does. A later run reuses the tuning.
+The sides take turns in every order, on the same random data, and a time is the median. A ratio is the peer's
+time over ours, and the total weights each problem as its workload does. A later run reuses the tuning.
 
 On a CPU, calls on numpy arrays and the peer's are timed by the clock. On a GPU, `cuda` is a call on PyTorch's
 tensors, timed by the same events as the peer, and `opencl` is a call on pyopencl's arrays, timed by OpenCL's.
@@ -13,6 +13,7 @@ The exit status is 1 if a call fails, or if its output is far from the peer's.
 """
 
 import argparse
+import itertools
 import multiprocessing
 import os
 import random
@@ -194,8 +195,9 @@ def contest(lib: Any, problem: Problem, arrays: Arrays) -> tuple[dict[str, float
             faults.append(f"{side} FAILED: {fault}")
     count, sides = int(np.clip(BURST_S[kind] / first, 1, BURST)), [*calls]
     samples: dict[str, list[float]] = {side: [] for side in sides}
-    for turn in range(TURNS[kind]):
-        for side in np.roll(sides, turn):
+    # A card's speed depends on the load just before, and a rotation would keep each side behind the same one.
+    for order in itertools.islice(itertools.cycle(itertools.permutations(sides)), TURNS[kind]):
+        for side in order:
             samples[side] += calls[side].time(count + 1, cold=False)[1:]
     return {side: statistics.median(each) for side, each in samples.items()}, faults
 
