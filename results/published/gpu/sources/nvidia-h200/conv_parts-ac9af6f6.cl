@@ -1,19 +1,19 @@
-#define BAND 8
-#define DEPTH 128
-#define SLOTS 2
-#define SPLITS 256
-#define STAGES 4
-#define TILE_M 128
-#define TILE_N 256
-#define TYPE FLOAT16
+#define PARTS 3
+#define STAGES 3
+#define TILE_M 64
+#define TILE_N 128
 
-// GEMM on wgmma, with a kernel for each pair of transposes.
-// A product on wgmma. Work-groups persist and take tiles in turn. One work-item feeds a ring of STAGES stages
-// through the copy engine, and runs ahead into the next tile while up to three warpgroups multiply and write.
-#define WARPGROUPS (TILE_M == 256 ? 2 : TILE_M / 64)
-#define DRAIN_BLOCKS (TILE_M / 64 / WARPGROUPS)  // of 64 rows, for each warpgroup
-#define DRAIN_COLUMNS TILE_N
-// Writing a warp's sums through shared memory, so that a row's stores are contiguous.
+// Convolution in float32 as an implicit GEMM on wgmma.
+// A float32 product on wgmma. Each value is split into three bfloat16 parts that add up to it, and the six largest
+// of the parts' nine products are made. The tensor cores truncate their sums, so they add only one stage of 32
+// steps, the small products first, and ordinary additions do the rest. With PARTS 1, values are rounded to TF32.
+//
+// The operand with more lines is held: each warp gathers 16 of its lines into a ring of its own, and splits them
+// in registers. `split_operand` has split the other beforehand, and the copy engine brings it a stage at a time.
+#define TYPE FLOAT32
+#define BAND 8
+#define MAY_TURN
+// Writing the sums of parts_product.h straight from the registers.
 // From a product's sums to its output: alpha, beta, bias, ReLU or an epilogue, then one rounding.
 // A problem's epilogue, which turns a finished sum into its output. Without one, all of this compiles to nothing.
 //
@@ -587,106 +587,130 @@ kernel GROUP_OF(JOIN_ITEMS) void join(int ways, Product p, OUTPUT_PARAMETERS) {
   else join_columns(o, p, ways, 1);
 }
 
+// Asking the cache for a line, with no wait. OpenCL's own `prefetch` need not do anything.
 
-// Each lane takes four neighbouring columns of every fourth row of the staged block.
-INLINE void drain_fours(Output o, Product p, Tile t, uint staging, uint top, uint left) {
-  const uint lane = get_local_id(0) % 32, row = lane / 8, column = lane % 8 * 4;
-  if (left + column >= p.columns) return;
-  float values[16];
-  UNROLL for (int i = 0; i < 16; i += 4) read_four(values + i, staged(staging, row, column) + 128 * i);
-  if (t.piece < 0 && !o.layout.raw) finish(o, p, t.batch, top + row, left + column, values, 4, 16);
-  else {
-    UNROLL for (int i = 0; i < 16; i += 4)
-      if (top + row + i < p.rows) write_floats(partial_at(o, p, t, top + row + i, left + column), values + i);
+
+INLINE void warm(global const uchar *address) {
+#ifdef __NV_CL_C_VERSION
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
+
+#define SUMS (TILE_N / 2)
+#define AT_ONCE (SUMS % 32 ? 16 : 32)  // sums whose loads are in flight together
+
+// A lane has sums in two held lines, 8 apart, and in two neighbours of every 8 of the other operand's lines.
+// Those are `apart` elements from each other, and `room` of them are inside the product.
+typedef struct { uint at[2], apart; int room[2]; } Spread;
+
+#define OTHER_LINE(i) ((i) / 4 * 8 + (i) % 2)
+#define EACH_SUM(i) UNROLL for (int turn = 0, i = first; turn < AT_ONCE; turn++, i++)
+
+INLINE int has_sum(Spread s, int i) { return OTHER_LINE(i) < s.room[i / 2 % 2]; }
+INLINE uint index_of(Spread s, int i) { return s.at[i / 2 % 2] + OTHER_LINE(i) * s.apart; }
+
+INLINE float read_for_sum(global const void *from, Spread s, int i) {
+  return has_sum(s, i) ? ((global const float *)from)[index_of(s, i)] : 0;
+}
+
+// With `pairs`, neighbours are aligned, and are inside together or have room to spare.
+INLINE void write_sums(global float *to, Spread s, const float *sums, int first, int pairs) {
+  if (!pairs) {
+    EACH_SUM(i) if (has_sum(s, i)) to[index_of(s, i)] = sums[i];
+    return;
+  }
+  s.apart = 1;
+  EACH_SUM(i) {
+    uint2 two;
+    two.x = as_uint(sums[i / 2 * 2]), two.y = as_uint(sums[i]);
+    if (i % 2 && has_sum(s, i - 1)) *(global uint2 *)(to + s.at[i / 2 % 2] + OTHER_LINE(i - 1)) = two;
   }
 }
 
-// Each lane takes one column. More rows at once would cost the registers that a second work-group needs.
-INLINE void drain_singles(Output o, Product p, Tile t, uint staging, uint top, uint left) {
-  const uint column = get_local_id(0) % 32;
-  if (left + column >= p.columns) return;
+// Asks the cache for a tile's addend, so that it is near when the sums are done.
+INLINE void warm_addend(Output o, Product p, Tile t) {
+  const uint across = CEIL_DIV(TILE_COLUMNS(p), 32);
 #pragma unroll 1
-  for (int row = 0; row < 16; row += 4) {
-    float values[4];
-    UNROLL for (int i = 0; i < 4; i++) read_one(values + i, staged(staging, i, column) + 128 * row);
-    finish(o, p, t.batch, top + row, left + column, values, 1, 4);
+  for (uint line = get_local_id(0); line < TILE_ROWS(p) * across; line += 2 * TILE_M) {
+    const uint row = t.row + line / across, column = t.column + line % across * 32;
+    if (row < p.rows && column < p.columns)
+      warm(addend_of(o) + 4ul * (output_at(o.layout, t.batch, column) + row * o.layout.row_stride));
   }
 }
 
-// Writes a warp's sums: DRAIN_BLOCKS blocks of 16 rows, `row_step` apart, each of DRAIN_COLUMNS columns, in
-// the tensor cores' order.
-INLINE void drain(Output o, Product p, Tile t, const float *sums, uint staging, uint top, uint left, int row_step) {
-  const uint lane = get_local_id(0) % 32, across = DRAIN_COLUMNS / 32;
-#pragma unroll 1
-  for (uint block = 0; block < DRAIN_BLOCKS * across; block++) {
-    const uint row = top + block / across * row_step, column = left + block % across * 32;
-    if (row >= p.rows || column >= p.columns) continue;
-    sync_warp();
-    // If a branch picks the block, the driver's compiler moves all the sums to memory. If this loop is
-    // unrolled, they spill.
-    UNROLL for (int i = 0; i < DRAIN_BLOCKS * DRAIN_COLUMNS / 4; i++)
-      write_two_if(i / 8 == block, staged(staging, lane / 4 + i % 2 * 8, i % 8 / 2 * 8 + lane % 4 * 2), sums + 2 * i);
-    sync_warp();
-    if (o.layout.vectors || t.piece >= 0 || o.layout.raw) drain_fours(o, p, t, staging, row, column);
-    else drain_singles(o, p, t, staging, row, column);
+#define EXTRA_OF_SUM(e, whole) , read_for_sum(o.extras.extra##e, whole ? out : channels, i)
+
+// As `finish` does. Planes can lie only along the held lines here: the host leaves other tiles to `join`.
+INLINE void write_tile(Output o, Product p, Tile t, float *sums, uint warp) {
+  const Layout l = o.layout;
+  const uint lane = get_local_id(0) % 32, by_row = l.channels_by_row;
+  Spread out, channels;
+  UNROLL for (int i = 0; i < 2; i++) {
+    const uint held = 16 * warp + 8 * i + lane / 4, other = lane % 4 * 2;
+    const int row = t.row + (p.turned ? other : held), column = t.column + (p.turned ? held : other);
+    out.room[i] = channels.room[i] = row >= p.rows || column >= p.columns ? 0 : p.turned ? p.rows - row : p.columns - column;
+    channels.at[i] = t.batch * l.bias_stride + (by_row ? row : column);
+    out.at[i] = t.piece < 0 ? output_at(l, t.batch, column) + row * l.row_stride : partial_at(o, p, t, row, column) - o.partial;
+  }
+  out.apart = !p.turned ? 1 : t.piece < 0 ? l.row_stride : piece_columns(p), channels.apart = by_row == p.turned;
+  UNROLL for (int first = 0; first < SUMS; first += AT_ONCE) {
+    if (t.piece < 0) {
+      if (o.alpha != 1) EACH_SUM(i) sums[i] *= o.alpha;
+      if (l.bias_by_row || l.bias_by_column) EACH_SUM(i) sums[i] += read_for_sum(o.bias, channels, i);
+      if (o.beta != 0) EACH_SUM(i) sums[i] += o.beta * read_for_sum(o.to, out, i);
+      EACH_SUM(i) sums[i] = epilogue(sums[i] EACH_EXTRA(EXTRA_OF_SUM));
+      if (l.relu) EACH_SUM(i) sums[i] = sums[i] < 0 ? 0 : sums[i];
+    }
+    write_sums(t.piece < 0 ? (global float *)o.to : o.partial, out, sums, first, !p.turned && (l.vectors || t.piece >= 0));
   }
 }
 
-// Copies operands that the tensor cores cannot read into lines of whole chunks, padded with zeros.
-// One launch serves both operands, since a launch costs as much as a small copy.
+// Splitting float32 values into bfloat16 parts, and the copy of an operand that parts_product.h does not hold.
+// A float32 operand that is read where it lies, whatever its layout. gathering.py describes it.
 
 
-#define REPACK_ITEMS 256
-#define TURNS 4
+#define OUTSIDE 0x40000000u
 
-// A matrix has `lines` of `length` elements, which become `chunks` each. Neighbouring work-items write
-// `abreast` chunks of a line and then go on to the next line, so that a transposition uses whole sectors.
-// Each writes up to TURNS chunks. In the source the lines lie in rows of `width`, which lets a strided
-// convolution skip pixels.
-typedef struct {
-  int items, lines, length, chunks, abreast, width, matrix_stride, row_stride, line_stride, step_stride, offset;
-} Repack;
+// Dividing by `size` is a multiplication and a shift.
+typedef struct { int size, magic, shift; } Divisor;
+// The lines or the steps. An index has three digits, the fastest first, and each has a stride and a move.
+typedef struct { int extent; Divisor digits[2]; int strides[3], moves[3]; } Axis;
+// With `across`, neighbouring lines lie closer than neighbouring steps. With `vectors`, those are aligned fours.
+typedef struct { Axis lines, steps; int offset, place, batch_stride, height, width, across, vectors; } Gathered;
 
-INLINE void gather(uint *words, int i, global const void *from, uint at, int wanted) {
-  if (SIZE == 4) words[i] = wanted ? ((global const uint *)from)[at] : 0;
-  else words[i / 2] |= (wanted ? (uint)((global const ushort *)from)[at] : 0) << 16 * (i % 2);
+// An element's spot is the sum of its line's and its step's. A place is a pixel's row · 2¹⁶ + its column.
+typedef struct { int at; uint place; } Spot;
+
+INLINE uint quotient(uint index, Divisor d) { return (mul_hi(index, (uint)d.magic) + index) >> d.shift; }
+
+INLINE Spot spot_of(Axis a, uint index) {
+  const uint rest = quotient(index, a.digits[0]), last = quotient(rest, a.digits[1]);
+  const uint first = index - rest * a.digits[0].size, middle = rest - last * a.digits[1].size;
+  const Spot spot = {first * a.strides[0] + middle * a.strides[1] + last * a.strides[2],
+                     index < a.extent ? first * a.moves[0] + middle * a.moves[1] + last * a.moves[2] : OUTSIDE};
+  return spot;
 }
 
-INLINE void repack_chunks(global const void *from, global uint4 *to, Repack r, uint item) {
-  const uint line = item / r.abreast % r.lines, block = item / r.abreast / r.lines;
-  const uint blocks = CEIL_DIV((uint)r.chunks, TURNS * r.abreast), matrix = block / blocks;
-  const uint first = block % blocks * TURNS * r.abreast + item % r.abreast;
-  const uint start = r.offset + matrix * r.matrix_stride + line / r.width * r.row_stride + line % r.width * r.line_stride;
-  uint words[4 * TURNS] = {0};
-  UNROLL for (int i = 0; i < TURNS * PER_CHUNK; i++) {
-    const uint step = (first + i / PER_CHUNK * r.abreast) * PER_CHUNK + i % PER_CHUNK;
-    gather(words, i, from, start + step * r.step_stride, step < r.length);
-  }
-  UNROLL for (int turn = 0; turn < TURNS; turn++) {
-    const uint chunk = first + turn * r.abreast;
-    if (chunk < r.chunks) write_chunk(to + ((matrix * r.lines + line) * r.chunks + chunk), words + 4 * turn);
-  }
+INLINE Spot plus(Spot a, Spot b) {
+  const Spot sum = {(uint)a.at + b.at, a.place + b.place};
+  return sum;
 }
 
-kernel GROUP_OF(REPACK_ITEMS) void repack(global const void *left, global uint4 *left_copy, Repack l,
-                                          global const void *right, global uint4 *right_copy, Repack r) {
-  const uint item = get_global_id(0);
-  if (item < l.items) repack_chunks(left, left_copy, l, item);
-  else if (item - l.items < r.items) repack_chunks(right, right_copy, r, item - l.items);
+INLINE Spot spot_of_line(Gathered g, uint batch, uint line) {
+  const Spot start = {g.offset + batch * g.batch_stride, g.place};
+  return plus(start, spot_of(g.lines, line));
+}
+
+// What is not inside is padding, or past the operand's edge, and counts as zero.
+INLINE int is_inside(Gathered g, Spot s) { return (s.place & 0xffff) < g.width & s.place < g.height << 16; }
+
+// How many indices from `first` on differ only by a stride.
+INLINE uint run_from(Axis a, uint first) {
+  return a.moves[0] ? 1 : (quotient(first, a.digits[0]) + 1) * a.digits[0].size - first;
 }
 
 
-#define WARPS (4 * WARPGROUPS)
-#define SUMS (DRAIN_BLOCKS * TILE_N / 2)
-#define STEPS 64  // of a layer: 128 bytes, the width of the swizzle
-#define LAYERS (DEPTH / 128)  // of a stage. They share its barriers, which a small tile cannot hide
-#define BLOCK_BYTES (64 * 128)
-#define LAYER_BYTES ((TILE_M + TILE_N) * 128)
-#define STAGE_BYTES (LAYERS * LAYER_BYTES)
-#define RING_BYTES (STAGES * STAGE_BYTES)
-#define BUFFER_BYTES (RING_BYTES + WARPS * SLOTS * STAGING_BYTES)
-// A ring of STAGES slots in shared memory, each with a barrier that says it is full and one that says it is empty.
-// The barriers follow the BUFFER_BYTES of the slots.
 // Hopper's PTX: barriers in shared memory, the copy engine (TMA), and the warpgroup's multiply (wgmma).
 // The driver refuses wgmma from source, so its lines start as comments, which `hopper.retarget` opens.
 
@@ -870,6 +894,73 @@ INLINE void wgmma_part(float *sums, const uint *left, ulong right, int adds) {
 #endif
 
 
+#define CHUNKS (PARTS == 1 ? 8 : 12)  // of a line in a stage. The same chunk of all TILE_N lines is contiguous
+#define SPLIT_ITEMS 256
+
+// Takes the leading part off two values. An infinity stays in what is left, so it ends in the last part. That
+// meets only the other operand's first part, which is zero only if its value is.
+INLINE uint take_part(float *two) {
+  const uint pair = pack_finite(two[0], two[1]);
+  two[0] -= as_float(pair << 16), two[1] -= as_float(pair & 0xffff0000);
+  return pair;
+}
+
+// The split operand's `lines` fill whole tiles. Neighbouring work-items take `abreast` lines, and then the same
+// channels of a filter's `taps`, which lie side by side.
+typedef struct { int items, lines, stages, abreast, taps; } Splitting;
+
+INLINE void gather_eight(float *values, global const float *from, Gathered g, Spot line, uint step) {
+  const Spot first = plus(line, spot_of(g.steps, step));
+  if (run_from(g.steps, step) < 8) {
+    UNROLL for (int i = 0; i < 8; i++) {
+      const Spot s = plus(line, spot_of(g.steps, step + i));
+      values[i] = is_inside(g, s) ? from[s.at] : 0;
+    }
+  } else if (is_inside(g, first) && g.vectors && !g.across) {
+    read_floats(values, from + first.at), read_floats(values + 4, from + first.at + 4);
+  } else {
+    UNROLL for (int i = 0; i < 8; i++) values[i] = is_inside(g, first) ? from[first.at + i * g.steps.strides[0]] : 0;
+  }
+}
+
+// A work-item owns eight steps of a line.
+kernel GROUP_OF(SPLIT_ITEMS) void split_operand(global const float *restrict from, global uint4 *restrict to, Gathered g,
+                                                Splitting s) {
+  const uint item = get_global_id(0), eights = 4 * s.stages, turn = item / s.abreast % eights;
+  if (item >= s.items) return;
+  const uint eight = turn % s.taps * (eights / s.taps) + turn / s.taps;
+  const uint line = item / s.abreast / eights * s.abreast + item % s.abreast;  // of all batches
+  float values[8], leads[8];
+  gather_eight(values, from, g, spot_of_line(g, line / s.lines, line % s.lines), 8 * eight);
+  to += (line / TILE_N * s.stages + eight / 4) * (CHUNKS * TILE_N) + line % TILE_N;
+  uint words[4];
+  if (PARTS == 1) {
+    // A lane holds two neighbouring steps where the tensor cores expect them four apart.
+    UNROLL for (int odd = 0; odd < 2; odd++) {
+      UNROLL for (int i = 0; i < 4; i++) words[i] = round_to_tf32(as_uint(values[2 * i + odd]));
+      write_chunk(to + (eight % 4 * 2 + odd) * TILE_N, words);
+    }
+    return;
+  }
+  // An infinity leads with ±1 here, since the largest finite value times a held small part could overflow to −∞.
+  UNROLL for (int i = 0; i < 8; i++) leads[i] = isinf(values[i]) ? (values[i] < 0 ? -1 : 1) : values[i];
+  UNROLL for (int part = 0; part < 3; part++) {
+    UNROLL for (int i = 0; i < 8; i++) leads[i] = part == 2 && isinf(values[i]) ? values[i] : leads[i];
+    UNROLL for (int i = 0; i < 4; i++) words[i] = part < 2 ? take_part(leads + 2 * i) : pack(leads[2 * i], leads[2 * i + 1]);
+    write_chunk(to + (4 * part + eight % 4) * TILE_N, words);
+  }
+}
+
+
+#define WARPS (TILE_M / 16)
+#define STEPS 32
+#define SPLIT_BYTES (16 * CHUNKS * TILE_N)
+#define STAGE_BYTES (SPLIT_BYTES + WARPS * STAGING_BYTES)
+#define BUFFER_BYTES (STAGES * STAGE_BYTES)
+// A ring of STAGES slots in shared memory, each with a barrier that says it is full and one that says it is empty.
+// The barriers follow the BUFFER_BYTES of the slots.
+
+
 typedef struct { uint memory, slot, parity; } Ring;
 
 INLINE uint full(Ring r, uint slot) { return r.memory + BUFFER_BYTES + 16 * slot; }
@@ -885,274 +976,290 @@ INLINE void advance(Ring *r) {
   if (++r->slot == STAGES) r->slot = 0, r->parity ^= 1;
 }
 
-// Writing a warp's sums through the copy engine. They go in boxes of 16 rows by 64 columns, through SLOTS of staging.
-// A lane has sums for 16 pairs of neighbouring columns in a box. `top` is the warp's first row within the tile.
-// A loop over a work-item's registers.
 
+typedef struct {
+  global const float *held;
+  Gathered g;
+  global const uint4 *split;
+  int split_stride;  // the tiles from one batch to the next
+} Operands;
 
-#define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
+// The next stage that a warp will ask for. It runs ahead into the next tile.
+typedef struct {
+  Ring ring;
+  uint task, split_at;
+  int stage, last, lines_run;
+  Spot line;
+  int running, at, inside;  // for so many more stages, a lane's copies differ from the one at `at` only by strides
+} Cursor;
 
+INLINE uint own_block(Ring r, uint warp) { return r.memory + r.slot * STAGE_BYTES + SPLIT_BYTES + warp * STAGING_BYTES; }
 
-
-
-#define BOXES CEIL_DIV(SUMS, 32)
-
-// Else the compiler works out every address that follows from it before the first tile, and runs out of registers.
-INLINE uint lane_now(void) {
-  uint lane = get_local_id(0) % 32;
-  pin_pair(&lane);
-  return lane;
+INLINE Spot spot_from(Spot s, uint lane) {
+  const Spot found = {as_uint(from_lane(as_float(s.at), lane)), as_uint(from_lane(as_float(s.place), lane))};
+  return found;
 }
 
-INLINE uint box_row(Tile t, uint top, int box) { return t.row + top + 64 * (64 * box / TILE_N); }
-INLINE uint box_column(Tile t, int box) { return t.column + 64 * box % TILE_N; }
-INLINE uint chunk_in(uint slot, uint row, uint chunk) { return slot + row * 128 + (chunk ^ row % 8) * 16; }
+INLINE void copy_some(uint to, global const float *from, int valid, int count) {
+  if (count == 4) copy_chunk(to, (global const uchar *)from, valid);
+  else copy_float(to, from, valid);
+}
 
-// Starts copying the addend of so many boxes as there are slots, each to where its results will go.
-INLINE void ask_for_addend(Output o, Product p, Tile t, uint staging, uint top, int first) {
-  const uint lane = lane_now(), start = o.layout.offset + t.batch * o.layout.batch_stride;
-  if (leads()) AWAIT_STORES(0);
-  sync_warp();
-  EACH(slot, SLOTS) if (first + slot < BOXES) EACH(i, 4) {
-    const uint row = box_row(t, top, first + slot) + 4 * i + lane / 8, column = box_column(t, first + slot) + lane % 8 * 8;
-    const int inside = row < p.rows && column < p.columns;
-    const uint at = inside ? start + row * o.layout.row_stride + column : start;
-    copy_chunk(chunk_in(staging + slot * STAGING_BYTES, 4 * i + lane / 8, lane % 8), addend_of(o) + 2ul * at, inside);
+// A block's row is a line, or with `across` two steps. Lanes go along it, `count` floats each.
+INLINE uint row_of_lane(int count) { return get_local_id(0) % 32 / (32 / count); }
+INLINE uint column_of_lane(int count) { return get_local_id(0) % (32 / count) * count; }
+
+INLINE uint place_of_copy(uint block, int i, int count) {
+  return staged(block, row_of_lane(count) + i * count % 4, column_of_lane(count)) + i * count / 4 * 512;
+}
+
+// Each lane knows the spot of one line and of one step, and asks the others for those of its copies.
+INLINE void copy_block(Cursor *c, uint block, global const float *from, Gathered g, int count) {
+  const uint apart = g.across ? 2 * count : count;
+  if (!c->running) {
+    const uint step = STEPS * c->stage, steps_run = run_from(g.steps, step) / STEPS;
+    const Spot own = spot_of(g.steps, step + get_local_id(0) % 32), outer = g.across ? own : c->line;
+    const Spot inner = spot_from(g.across ? c->line : own, column_of_lane(count));
+    uint source = g.across ? 2 * row_of_lane(count) + column_of_lane(count) / 16 : row_of_lane(count);
+    pin_pair(&source);  // or each copy's would be kept in a register
+    if (g.across ? !steps_run : !c->lines_run) {
+      UNROLL for (int i = 0; i < 16 / count; i++, source += apart) {
+        const Spot s = plus(inner, spot_from(outer, source));
+        copy_some(place_of_copy(block, i, count), from + s.at, is_inside(g, s), count);
+      }
+      return;
+    }
+    const Spot s = plus(inner, spot_from(outer, source));
+    c->running = max(steps_run, 1u), c->at = s.at, c->inside = is_inside(g, s);
+  }
+  const int stride = apart * (g.across ? g.steps.strides[0] : g.lines.strides[0]);
+  UNROLL for (int i = 0; i < 16 / count; i++)
+    copy_some(place_of_copy(block, i, count), from + c->at + (long)i * stride, c->inside, count);
+  c->running--, c->at += (uint)STEPS * g.steps.strides[0];
+}
+
+INLINE void fetch(Cursor *c, Operands x, Product p, uint warp) {
+  if (c->stage == c->last && c->task < count_tasks(p)) {
+    const Tile t = locate(p, c->task);
+    const uint first = (p.turned ? t.column : t.row) + 16 * warp;
+    c->task += get_num_groups(0), c->stage = t.first, c->last = t.last, c->running = 0;
+    c->line = spot_of_line(x.g, t.batch, first + get_local_id(0) % 16), c->lines_run = run_from(x.g.lines, first) >= 16;
+    c->split_at = (t.batch * x.split_stride + (uint)(p.turned ? t.row : t.column) / TILE_N) * p.stages;
+  }
+  if (c->stage < c->last) {
+    if (x.g.vectors) copy_block(c, own_block(c->ring, warp), x.held, x.g, 4);
+    else copy_block(c, own_block(c->ring, warp), x.held, x.g, 1);
+    if (warp == 0) {
+      const uint landed = full(c->ring, c->ring.slot);
+      await_phase(empty(c->ring, c->ring.slot), c->ring.parity ^ 1);
+      if (leads()) {
+        arrive_expecting(landed, SPLIT_BYTES);
+        load_bytes(c->ring.memory + c->ring.slot * STAGE_BYTES, x.split + (c->split_at + c->stage) * (SPLIT_BYTES / 16),
+                   SPLIT_BYTES, landed);
+      }
+      sync_warp();
+    }
+    c->stage++, advance(&c->ring);
   }
   commit_copies();
 }
 
-// The inputs that have a value for each channel. For a box, a lane holds one pair of columns, or one row twice.
-#define CHANNELS_OF(e, whole) uint extra##e[BOXES];
-typedef struct {
-  uint bias[BOXES];
-  EACH_EXTRA(CHANNELS_OF)
-} Channels;
-
-INLINE void read_channel(uint *held, global const void *from, Layout l, Product p, Tile t, uint top) {
-  const uint lane = lane_now(), first = t.batch * l.bias_stride;
-  if (l.channels_by_row)
-    EACH(box, BOXES) held[box] = ((global const ushort *)from)[first + min(box_row(t, top, box) + lane % 16, p.rows - 1u)] * 0x10001u;
-  else
-    EACH(box, BOXES) held[box] = ((global const uint *)from)[(first + min(box_column(t, box) + 2 * lane, p.columns - 2u)) / 2];
-}
-
-#define READ_CHANNEL(e, whole) if (!whole) read_channel(channels->extra##e, o.extras.extra##e, o.layout, p, t, top);
-INLINE int has_bias(Layout l) { return l.bias_by_row || l.bias_by_column; }
-
-INLINE void read_channels(Channels *channels, Output o, Product p, Tile t, uint top) {
-  if (has_bias(o.layout)) read_channel(channels->bias, o.bias, o.layout, p, t, top);
-  EACH_EXTRA(READ_CHANNEL)
-}
-
-// These two give the four pairs of a quarter of a box: two rows in its left half, then in its right.
-INLINE void share_channels(uint *pairs, uint held, int by_row, int quarter, uint lane) {
-  const uint first = by_row ? lane / 4 : 8 * quarter + lane % 4;
-  pairs[0] = as_uint(from_lane(as_float(held), first));
-  pairs[3] = as_uint(from_lane(as_float(held), first + (by_row ? 8 : 4)));
-  pairs[1] = by_row ? pairs[3] : pairs[0], pairs[2] = by_row ? pairs[0] : pairs[3];
-}
-
-INLINE void read_pairs(uint *pairs, global const uint *from, Layout l, Product p, uint batch, uint row, uint column) {
-  const uint lane = lane_now();
-  EACH(i, 4) {
-    const uint start = batch * l.batch_stride + min(row + i % 2 * 8 + lane / 4, p.rows - 1u) * l.row_stride;
-    pairs[i] = from[(start + min(column + i / 2 * 8, p.columns - 8u)) / 2 + lane % 4];
+// Reads a lane's two neighbouring steps of each eight, in its two lines.
+INLINE void read_block(float values[8][2], uint block, int across) {
+  const uint line = get_local_id(0) % 32 / 4, pair = get_local_id(0) % 4;
+  if (across) {
+    UNROLL for (int i = 0; i < 16; i++)
+      read_one(values[i / 2] + i % 2, staged(block, pair, i % 2 * 16 + i / 2 % 2 * 8 + line) + i / 4 * 512);
+  } else {
+    UNROLL for (int i = 0; i < 8; i++) read_two(values[i], staged(block, line, i / 2 * 8 + 2 * pair) + i % 2 * 1024);
   }
 }
 
-#define OWN_ROW(quarter) chunk_in(from, lane % 16, 2 * quarter + lane / 16)
-#define READ_PAIRS(e, whole)                                                                              \
-  uint pairs##e[4];                                                                                       \
-  if (!whole) share_channels(pairs##e, channels->extra##e[box], o.layout.channels_by_row, quarter, lane); \
-  else if (e == ADDEND_EXTRA) load_matrices(pairs##e, OWN_ROW(quarter), 0);                               \
-  else read_pairs(pairs##e, (global const uint *)o.extras.extra##e, o.layout, p, t.batch, row, column + 16 * quarter);
-#define EXTRA_OF_SUM(e, whole) , unpack(pairs##e[i / 2], i % 2)
+// Describes two chunks of each line to wgmma, with no swizzle.
+INLINE ulong describe(Ring r, int chunk) {
+  return (128ul / 16 << 32) | ((r.memory & 0x3ffff) / 16 + r.slot * (STAGE_BYTES / 16) + chunk * TILE_N + (TILE_N << 16));
+}
 
-// As `finish` does, but with no alpha, and with no beta beside an epilogue's addend.
-INLINE void hand_over(Output o, global const void *map, Product p, Tile t, float *sums, const Channels *channels,
-                      uint staging, uint *slot, uint top) {
-  const uint least = o.layout.relu ? 0 : pack(-INFINITY, -INFINITY);
-  EACH(box, SUMS / 32) {
-    if (has_addend(o) && box % SLOTS == 0) {
-      if (box > 0) ask_for_addend(o, p, t, staging, top, box);
-      AWAIT_COPIES(0);
+INLINE void start_in_tf32(float *sums, uint held[3][8], float values[8][2], Ring r) {
+  UNROLL for (int i = 0; i < 16; i++) held[i / 8][i % 8] = round_to_tf32(as_uint(values[i / 4 * 2 + i % 2][i / 2 % 2]));
+  UNROLL for (int i = 0; i < 16; i++) pin_pair(held[i / 8] + i % 8);
+  await_phase(full(r, r.slot), r.parity);
+  begin_multiplies();
+  UNROLL for (int i = 0; i < 4; i++) wgmma_part(sums, held[i / 2] + i % 2 * 4, describe(r, 2 * i), 1);
+  commit_multiplies();
+}
+
+// The second 16 steps are split while the first are multiplied. A held infinity enters the sums before the
+// largest finite values that lead it.
+INLINE void start_in_parts(float *sums, uint held[3][8], float values[8][2], Ring r) {
+#define MULTIPLY(own, other, at) wgmma_part(sums, held[own] + at, describe(r, 4 * other + at / 2), at || own < 2)
+  UNROLL for (int at = 0; at < 8; at += 4) {
+    UNROLL for (int i = at; i < at + 4; i++) {
+      held[0][i] = take_part(values[i]), held[1][i] = take_part(values[i]), held[2][i] = pack(values[i][0], values[i][1]);
+      UNROLL for (int part = 0; part < 3; part++) pin_pair(held[part] + i);
     }
-    const uint row = box_row(t, top, box), column = box_column(t, box);
-    if (row >= p.rows || column >= p.columns) continue;
-    const uint lane = lane_now(), from = staging + (has_addend(o) ? box : ++*slot) % SLOTS * STAGING_BYTES;
-    float *own = sums + 32 * box;
-    uint pairs[4];
-    if (has_bias(o.layout)) EACH(quarter, 4) {
-      share_channels(pairs, channels->bias[box], o.layout.channels_by_row, quarter, lane);
-      EACH(i, 8) own[8 * quarter + i] += unpack(pairs[i / 2], i % 2);
-    }
-    if (!has_addend(o) && leads()) AWAIT_STORES(SLOTS - 1);
-    sync_warp();
-    if (ADDEND_EXTRA < 0 && o.beta != 0) EACH(quarter, 4) {
-      load_matrices(pairs, OWN_ROW(quarter), 0);
-      EACH(i, 8) own[8 * quarter + i] += o.beta * unpack(pairs[i / 2], i % 2);
-    }
-    EACH(quarter, 4) {
-      EACH_EXTRA(READ_PAIRS)
-      float eight[8];
-      EACH(i, 8) eight[i] = epilogue(own[8 * quarter + i] EACH_EXTRA(EXTRA_OF_SUM));
-      EACH(i, 4) pairs[i] = larger(pack(eight[2 * i], eight[2 * i + 1]), least);
-      store_matrices(OWN_ROW(quarter), pairs);
-    }
-    publish();
-    sync_warp();
-    if (leads()) store_box(map, column, row, t.batch, from);
+    if (at == 0) await_phase(full(r, r.slot), r.parity);
+    begin_multiplies();
+    MULTIPLY(2, 0, at), MULTIPLY(0, 2, at), MULTIPLY(1, 1, at), MULTIPLY(1, 0, at), MULTIPLY(0, 1, at);
+    if (at) MULTIPLY(0, 0, 0), MULTIPLY(0, 0, 4);
+    commit_multiplies();
   }
 }
 
-
-// `stage_bytes` is less than a whole stage where an operand has fewer lines than a tile.
-// With `boxed`, the copy engine can write the output's whole tiles.
-typedef struct { int stage_bytes, boxed; } Traffic;
-typedef struct { global const void *left, *right, *output; } Maps;
-
-// Where a layer is in its sum: the first step, or in a convolution the first channel, and the filter's tap.
-typedef struct { int step, tap, down, right; } Depth;
-
-INLINE void fetch(int kind, int lines, global const void *map, Window v, Corner c, Depth d, int line, int extent,
-                  int batch, uint to, uint landed) {
-  if (kind == ALONG) load_box(to, map, d.step, line, batch, landed);
-  if (kind == FILTERS) load_box(to, map, d.step, d.tap, line, landed);
-  if (kind == WINDOWS)
-    load_windows(to, map, d.step, c.x, c.y, c.image, d.right * v.dilation_w, d.down * v.dilation_h, landed);
-  if (kind == ACROSS) {
-    UNROLL for (int i = 0; i < lines / 64; i++)
-      if (64 * i < extent) load_box(to + i * BLOCK_BYTES, map, line + 64 * i, d.step, batch, landed);
-  }
-  if (kind == PATCHES) {
-    const Corner first = corner_of(v, d.step);
-    UNROLL for (int i = 0; i < lines / 64; i++) {
-      const Tap tap = tap_of(v, min(line + 64 * i, extent - 64));
-      if (64 * i < extent)
-        load_windows(to + i * BLOCK_BYTES, map, tap.channel, first.x, first.y, first.image, tap.right, tap.down, landed);
-    }
-  }
-}
-
-INLINE void feed(Ring ring, int left_kind, Operand left, int right_kind, Operand right, Maps maps, Product p,
-                 Window v, int bytes) {
-  const int windowed = left_kind == WINDOWS || right_kind == WINDOWS;
-  for (uint index = get_group_id(0); index < count_tasks(p); index += get_num_groups(0)) {
-    const Tile t = locate(p, index);
-    Corner c = {0, 0, 0};
-    Depth d = {t.first * LAYERS * STEPS, 0, 0, 0};
-    if (windowed) {
-      const uint per_tap = CEIL_DIV((uint)v.channels, STEPS);
-      c = corner_of(v, left_kind == WINDOWS ? t.row : t.column);
-      d.step = t.first * LAYERS % per_tap * STEPS, d.tap = t.first * LAYERS / per_tap;
-      d.down = (uint)d.tap / v.s, d.right = (uint)d.tap % v.s;
-    }
+kernel GROUP_OF(32 * WARPS) void product(global const float *held, Gathered g, global const uint4 *split, int split_stride,
+                                         Product p, OUTPUT_PARAMETERS) {
+  SHARED_MEMORY(memory, 128 + BUFFER_BYTES + 16 * STAGES);
+  const Output o = OUTPUT;
+  const Operands x = {held, g, split, split_stride};
+  const uint warp = shared_by_warp(get_local_id(0) / 32);
+  Ring ring = {shared_by_warp((memory + 127) / 128 * 128), 0, 0};
+  if (get_local_id(0) == 0) open_ring(ring, WARPS);
+  barrier(CLK_LOCAL_MEM_FENCE);
+  Cursor cursor = {ring, get_group_id(0)};
 #pragma unroll 1
-    for (int stage = t.first; stage < t.last; stage++, advance(&ring)) {
-      const uint landed = full(ring, ring.slot);
-      await_phase(empty(ring, ring.slot), ring.parity ^ 1);
-      arrive_expecting(landed, bytes);
-      UNROLL for (int layer = 0; layer < LAYERS; layer++) {
-        const uint to = ring.memory + ring.slot * STAGE_BYTES + layer * LAYER_BYTES;
-        fetch(left_kind, TILE_M, maps.left, v, c, d, t.row, p.rows, left.batch_stride ? t.batch : 0, to, landed);
-        fetch(right_kind, TILE_N, maps.right, v, c, d, t.column, p.columns, right.batch_stride ? t.batch : 0,
-              to + TILE_M * 128, landed);
-        // The layers past a sum's end lie past the last tap's channels, where the copy engine gives zeros.
-        d.step += STEPS;
-        if (windowed && d.step >= v.channels && (d.tap + 1) * v.channels < p.length) {
-          d.step = 0, d.tap++;
-          if (++d.right == v.s) d.right = 0, d.down++;
-        }
-      }
-    }
-  }
-}
-
-// Describes a quarter of a layer to wgmma. Eight rows of the swizzle take 1024 bytes, and where a row holds
-// lines and not steps, the next 64 lines are a block further on.
-INLINE ulong describe(int kind, uint chunk, int quarter) {
-  const uint start = chunk + (quarter / 4 * LAYER_BYTES + quarter % 4 * (IS_ACROSS(kind) ? 2048 : 32)) / 16;
-  return (1ul << 62 | 1024ul / 16 << 32) | (start + ((IS_ACROSS(kind) ? BLOCK_BYTES / 16 : 1) << 16));
-}
-
-INLINE void consume(Ring ring, int left_kind, int right_kind, uint warp, global const void *map, Product p, Output o,
-                    int boxed) {
-  const uint first_block = warp / 4 * DRAIN_BLOCKS, staging = ring.memory + RING_BYTES + warp * SLOTS * STAGING_BYTES;
-  const uint own_rows = 64 * first_block + warp % 4 * 16;
-  uint slot = 0;
-  boxed &= TILE_N % 64 == 0;
-  for (uint index = get_group_id(0); index < count_tasks(p); index += get_num_groups(0)) {
-    const int stages = stages_of(p, index);
+  for (int i = 0; i < STAGES - 1; i++) fetch(&cursor, x, p, warp);
+  for (uint task = get_group_id(0); task < count_tasks(p); task += get_num_groups(0)) {
+    if (has_addend(o) && task < p.whole) warm_addend(o, p, locate(p, task));
     float sums[SUMS];
     UNROLL for (int i = 0; i < SUMS; i++) sums[i] = 0, pin(sums + i);
-    uint before = 0;
-    const int asks_at = boxed && index < p.whole && has_addend(o) ? min(1, stages - 1) : -1;
 #pragma unroll 1
-    for (int stage = 0; stage < stages; stage++, advance(&ring)) {
-      const uint at = (ring.memory & 0x3ffff) / 16 + ring.slot * (STAGE_BYTES / 16);
-      await_phase(full(ring, ring.slot), ring.parity);
-      begin_multiplies();
-      UNROLL for (int quarter = 0; quarter < 4 * LAYERS; quarter++) {
-        UNROLL for (int block = 0; block < DRAIN_BLOCKS; block++)
-          wgmma(sums + block * TILE_N / 2, describe(left_kind, at + (first_block + block) * (BLOCK_BYTES / 16), quarter),
-                describe(right_kind, at + TILE_M * 8, quarter), IS_ACROSS(left_kind), IS_ACROSS(right_kind));
+    for (int stages = stages_of(p, task); stages > 0; stages--, advance(&ring)) {
+      float values[8][2], own[SUMS];
+      uint parts[3][8];
+      AWAIT_COPIES(STAGES - 2);
+      sync_warp();
+      read_block(values, own_block(ring, warp), g.across);
+      if (PARTS == 1) start_in_tf32(sums, parts, values, ring);
+      else start_in_parts(own, parts, values, ring);
+      fetch(&cursor, x, p, warp);
+      AWAIT_MULTIPLIES(0);
+      if (leads()) arrive(empty(ring, ring.slot));
+      UNROLL for (int i = 0; i < (PARTS == 1 ? 16 : 24); i++) pin_pair(parts[i / 8] + i % 8);
+      UNROLL for (int i = 0; i < SUMS; i++) {
+        pin((PARTS == 1 ? sums : own) + i);
+        if (PARTS > 1) sums[i] += own[i];
       }
-      commit_multiplies();
-      // This stage's multiplies go on while the one before is released and the next is awaited.
-      AWAIT_MULTIPLIES(1);
-      if (stage > 0 && leads()) arrive(empty(ring, before));
-      before = ring.slot;
-      if (stage == asks_at) ask_for_addend(o, p, locate(p, index), staging, own_rows, 0);
     }
-    // These divisions and loads hide behind the last multiplies.
-    const Tile t = locate(p, index);
-    Channels channels;
-    if (boxed) read_channels(&channels, o, p, t, own_rows);
-    AWAIT_MULTIPLIES(0);
-    UNROLL for (int i = 0; i < SUMS; i++) pin(sums + i);
-    if (leads()) arrive(empty(ring, before));
-    if (boxed && t.piece < 0) hand_over(o, map, p, t, sums, &channels, staging, &slot, own_rows);
-    else {
-      if (boxed && leads()) AWAIT_STORES(0);  // the tile before may still lie in the staging
-      drain(o, p, t, sums, staging, t.row + own_rows, t.column, 64);
-    }
+    write_tile(o, p, locate(p, task), sums, warp);
   }
-  if (leads()) AWAIT_STORES(0);
 }
 
-INLINE void multiply(uint memory, int left_kind, Operand left, int right_kind, Operand right, Maps maps,
-                     Traffic traffic, Product p, Window v, Output o) {
-  const Ring ring = {shared_by_warp((memory + 1023) / 1024 * 1024), 0, 0};
-  const uint item = get_local_id(0), warp = shared_by_warp(item / 32);
-  if (item == 32 * WARPS) warm_map(maps.left), warm_map(maps.right);
-  if (item == 32 && traffic.boxed) warm_map(maps.output);
-  if (item == 0) open_ring(ring, WARPS);
-  barrier(CLK_LOCAL_MEM_FENCE);
-  if (warp < WARPS) consume(ring, left_kind, right_kind, warp, maps.output, p, o, traffic.boxed);
-  else if (item == 32 * WARPS) feed(ring, left_kind, left, right_kind, right, maps, p, v, traffic.stage_bytes);
+// The copies around a forward convolution that make it a data gradient. data_gradients.py explains the phases.
+// They move bits, so each has a kernel for each size of element.
+
+
+#define COPY_ITEMS 128
+#define COPY_TURNS 8  // a work-item has so many loads in flight
+
+typedef struct { int first, size, taps, last_tap, skipped; } Phase;
+typedef struct { Phase top, bottom, left, right; } Quad;
+
+INLINE uint take(uint *index, uint extent) {
+  const uint coordinate = *index % extent;
+  *index /= extent;
+  return coordinate;
 }
 
-#define PRODUCT(name, left_kind, right_kind)                                                             \
-  kernel GROUP_OF(32 * WARPS + 32) void name(                                                            \
-      TensorMap left_map, TensorMap right_map, TensorMap output_map, global const void *left,            \
-      Operand left_operand, global const void *right, Operand right_operand, Window v, Product p,        \
-      OUTPUT_PARAMETERS, Traffic traffic) {                                                              \
-    SHARED_MEMORY(memory, 1024 + BUFFER_BYTES + 16 * STAGES);                                            \
-    require_unmoved(left_map.address, left), require_unmoved(right_map.address, right);                  \
-    if (traffic.boxed) require_unmoved(output_map.address, to);                                          \
-    const Output o = OUTPUT;                                                                             \
-    Maps maps;                                                                                           \
-    LOCATE_MAP(maps.left, left_map, name, 0);                                                            \
-    LOCATE_MAP(maps.right, right_map, name, 1);                                                          \
-    LOCATE_MAP(maps.output, output_map, name, 2);                                                        \
-    multiply(memory, left_kind, left_operand, right_kind, right_operand, maps, traffic, p, v, o);        \
+// A work-item owns one tap of `run` filters and COPY_TURNS channels. So many filters and channels are `abreast`.
+typedef struct {
+  int items, groups, filters, channels, r, s, nhwc, step_h, step_w, filters_abreast, channels_abreast, run;
+} Flip;
+
+// What a work-item copies: rows of up to COPY_TURNS elements. `corner` names the phase's buffer.
+typedef struct { uint corner, rows, turns, from, from_row, from_turn, to, to_row, to_turn; } Copy;
+
+INLINE int has_tap(Phase phase, uint tap, uint step) { return phase.taps && tap % step == phase.last_tap % step; }
+
+INLINE Copy flip_copy(Flip f, Quad q) {
+  Copy copy = {0};
+  uint id = get_global_id(0);
+  if (id >= f.items) return copy;
+  const uint taps = f.r * f.s, filter_span = f.filters_abreast * f.run, channel_span = f.channels_abreast * COPY_TURNS;
+  const uint early = take(&id, f.nhwc ? 1 : taps);
+  uint k = take(&id, f.filters_abreast), c = take(&id, f.channels_abreast);
+  k += take(&id, CEIL_DIV(f.filters, filter_span)) * filter_span;
+  c += take(&id, CEIL_DIV(f.channels, channel_span)) * channel_span;
+  const uint group = take(&id, f.groups), tap = early + id, r = tap / f.s, s = tap % f.s;
+  const int lower = !has_tap(q.top, r, f.step_h), later = !has_tap(q.left, s, f.step_w);
+  if ((lower && !has_tap(q.bottom, r, f.step_h)) || (later && !has_tap(q.right, s, f.step_w))) return copy;
+  if (k >= f.filters || c >= f.channels) return copy;
+
+  const Phase down = lower ? q.bottom : q.top, across = later ? q.right : q.left;
+  const uint new_taps = down.taps * across.taps;
+  const uint new_tap = (down.last_tap - r) / f.step_h * across.taps + (across.last_tap - s) / f.step_w;
+  const uint from_channel = f.nhwc ? 1 : taps, to_filter = f.nhwc ? 1 : new_taps;
+  copy.corner = 2 * lower + later;
+  copy.rows = min((uint)f.run, f.filters - k), copy.turns = CEIL_DIV(f.channels - c, f.channels_abreast);
+  copy.from_row = f.channels * taps, copy.from_turn = f.channels_abreast * from_channel;
+  copy.from = (group * f.filters + k) * copy.from_row + c * from_channel + tap * (f.nhwc ? f.channels : 1);
+  copy.to_row = to_filter, copy.to_turn = f.channels_abreast * f.filters * new_taps;
+  copy.to = (group * f.channels + c) * f.filters * new_taps + k * to_filter + new_tap * (f.nhwc ? f.filters : 1);
+  return copy;
+}
+
+// dx is `planes` of h×w pixels, each of `inner` elements. A work-item owns `run` pixels of COPY_TURNS planes.
+typedef struct { int items, planes, channels, h, w, inner, stride_h, stride_w, run; } Weave;
+
+// A phase that meets no tap is filled from the bias, and has the corner 4.
+INLINE Copy interleave_copy(Weave v, Quad q) {
+  Copy copy = {0};
+  uint id = get_global_id(0);
+  if (id >= v.items) return copy;
+  const uint inner = take(&id, v.inner), later = take(&id, 2), x = take(&id, CEIL_DIV(q.left.size, v.run)) * v.run;
+  const uint lower = take(&id, 2), y = take(&id, q.top.size), plane = id * COPY_TURNS;
+  const Phase down = lower ? q.bottom : q.top, across = later ? q.right : q.left;
+  if (y >= down.size || x >= across.size) return copy;
+
+  const uint height = down.size + down.skipped, width = across.size + across.skipped;
+  copy.corner = 2 * lower + later;
+  copy.rows = min((uint)v.run, across.size - x), copy.turns = v.planes - plane;
+  copy.from_row = v.inner, copy.from_turn = height * width * v.inner;
+  copy.from = ((plane * height + y + down.skipped) * width + x + across.skipped) * v.inner + inner;
+  copy.to_row = v.stride_w * v.inner, copy.to_turn = v.h * v.w * v.inner;
+  copy.to = ((plane * v.h + y * v.stride_h + down.first) * v.w + x * v.stride_w + across.first) * v.inner + inner;
+  if (!down.taps || !across.taps) copy.corner = 4, copy.from = plane % v.channels + inner, copy.from_row = 0;
+  return copy;
+}
+
+#define AT_CORNER(corner, a, b, c, d) (corner == 0 ? a : corner == 1 ? b : corner == 2 ? c : d)
+
+// `offset` is where the element of `turn` lies in the source, from that of the first turn.
+#define COPY_ROWS(type, copy, source, target, offset)                                                      \
+  for (uint row = 0; row < copy.rows; row++, copy.from += copy.from_row, copy.to += copy.to_row) {         \
+    type values[COPY_TURNS];                                                                               \
+    UNROLL for (uint turn = 0; turn < COPY_TURNS; turn++)                                                  \
+      if (turn < copy.turns) values[turn] = source[copy.from + (offset)];                                  \
+    UNROLL for (uint turn = 0; turn < COPY_TURNS; turn++)                                                  \
+      if (turn < copy.turns) target[copy.to + turn * copy.to_turn] = values[turn];                         \
   }
 
+#define FLIP(bytes, type)                                                                                  \
+  kernel GROUP_OF(COPY_ITEMS) void flip_##bytes(global const type *w, global type *a, global type *b,      \
+                                                global type *c, global type *d, Flip f, Quad q) {          \
+    Copy copy = flip_copy(f, q);                                                                           \
+    global type *flipped = AT_CORNER(copy.corner, a, b, c, d);                                             \
+    COPY_ROWS(type, copy, w, flipped, turn * copy.from_turn)                                               \
+  }
 
-PRODUCT(along_along, ALONG, ALONG)
-PRODUCT(across_along, ACROSS, ALONG)
-#if TILE_N % 64 == 0
-PRODUCT(along_across, ALONG, ACROSS)
-PRODUCT(across_across, ACROSS, ACROSS)
-#endif
+#define INTERLEAVE(bytes, type)                                                                            \
+  kernel GROUP_OF(COPY_ITEMS) void interleave_##bytes(global const type *a, global const type *b,          \
+                                                      global const type *c, global const type *d,          \
+                                                      global const type *bias, global type *dx, Weave v,   \
+                                                      Quad q) {                                            \
+    Copy copy = interleave_copy(v, q);                                                                     \
+    global const type *source = copy.corner == 4 ? bias : AT_CORNER(copy.corner, a, b, c, d);              \
+    uint offsets[COPY_TURNS], channel = v.channels > 1 ? copy.from : 0;                                    \
+    const uint first = channel;                                                                            \
+    UNROLL for (uint turn = 0; turn < COPY_TURNS; turn++) {                                                \
+      offsets[turn] = copy.corner == 4 ? channel - first : turn * copy.from_turn;                          \
+      if (++channel == v.channels) channel = 0;                                                            \
+    }                                                                                                      \
+    COPY_ROWS(type, copy, source, dx, offsets[turn])                                                       \
+  }
+
+FLIP(2, ushort)
+FLIP(4, uint)
+INTERLEAVE(2, ushort)
+INTERLEAVE(4, uint)
+INTERLEAVE(16, uint4)
+

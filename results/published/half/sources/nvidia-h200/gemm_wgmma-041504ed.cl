@@ -1,13 +1,13 @@
-#define BAND 1
-#define DEPTH 128
-#define SLOTS 2
-#define SPLITS 1
+#define BAND 4
+#define DEPTH 512
+#define SLOTS 1
+#define SPLITS 256
 #define STAGES 4
-#define TILE_M 128
-#define TILE_N 128
+#define TILE_M 64
+#define TILE_N 32
 #define TYPE FLOAT16
 
-// Convolution as an implicit GEMM on wgmma: NHWC, NCHW, and each of them for a 1×1 filter.
+// GEMM on wgmma, with a kernel for each pair of transposes.
 // A product on wgmma. Work-groups persist and take tiles in turn. One work-item feeds a ring of STAGES stages
 // through the copy engine, and runs ahead into the next tile while up to three warpgroups multiply and write.
 #define WARPGROUPS (TILE_M == 256 ? 2 : TILE_M / 64)
@@ -1149,186 +1149,10 @@ INLINE void multiply(uint memory, int left_kind, Operand left, int right_kind, O
     multiply(memory, left_kind, left_operand, right_kind, right_operand, maps, traffic, p, v, o);        \
   }
 
-// The last step of a data gradient with few channels, in NHWC. A product has left each pixel of dy's terms for
-// its whole window. A work-item owns one pixel of dx, and adds those of the windows that cover it.
 
-
-#define FEW_CHANNELS 8  // as in products.py
-
-kernel GROUP_OF(JOIN_ITEMS) void fold(global const float *terms, global const void *bias, global void *dx, Window v,
-                                      int r, int pixels) {
-  const uint pixel = get_global_id(0), pitch = CEIL_DIV(r * v.s * v.channels, 4) * 4;
-  if (pixel >= pixels) return;
-  const int x = pixel % v.w + v.pad_left, y = pixel / v.w % v.h + v.pad_top, image = pixel / v.w / v.h;
-  const int last_y = min(y / v.stride_h, v.out_h - 1), last_x = min(x / v.stride_w, v.out_w - 1);
-  const int reach_h = (r - 1) * v.dilation_h, reach_w = (v.s - 1) * v.dilation_w;
-  float sums[FEW_CHANNELS] = {0};
-  for (int out_y = last_y; out_y >= 0 && y - out_y * v.stride_h <= reach_h; out_y--)
-    for (int out_x = last_x; out_x >= 0 && x - out_x * v.stride_w <= reach_w; out_x--) {
-      const uint down = y - out_y * v.stride_h, right = x - out_x * v.stride_w;
-      const uint row = down / v.dilation_h, column = right / v.dilation_w;
-      if (row * v.dilation_h != down || column * v.dilation_w != right) continue;
-      const uint at = ((image * v.out_h + out_y) * v.out_w + out_x) * pitch + (row * v.s + column) * v.channels;
-      UNROLL for (int c = 0; c < FEW_CHANNELS; c++)
-        if (c < v.channels) sums[c] += terms[at + c];
-    }
-  UNROLL for (int c = 0; c < FEW_CHANNELS; c++)
-    if (c < v.channels) store(dx, pixel * v.channels + c, TYPE, sums[c] + load(bias, c, TYPE));
-}
-
-// The copy for a convolution with few channels, in place of `repack`. products.py says what it is for.
-
-
-// The copy's images are `height` by `width` pixels of `chunks`. A pixel holds the `c` channels of the `r`
-// pixels of the source that one column of a filter meets.
-typedef struct {
-  int items, chunks, height, width, r, c, h, w, stride, dilation, pad_top, pad_left;
-  int image_stride, row_stride, pixel_stride, channel_stride;
-} Stack;
-
-INLINE void stack_chunk(global const void *from, global uint4 *to, Stack s, uint item) {
-  const uint pixel = item / s.chunks, row = pixel / s.width, step = item % s.chunks * PER_CHUNK;
-  const uint x = pixel % s.width - s.pad_left, top = row % s.height * s.stride - s.pad_top;
-  const uint start = row / s.height * s.image_stride + x * s.pixel_stride;
-  uint words[4] = {0}, tap = step / s.c, channel = step % s.c;
-  UNROLL for (int i = 0; i < PER_CHUNK; i++) {
-    const uint y = top + tap * s.dilation;
-    gather(words, i, from, start + y * s.row_stride + channel * s.channel_stride, tap < s.r & y < s.h & x < s.w);
-    if (++channel == s.c) channel = 0, tap++;
-  }
-  write_chunk(to + item, words);
-}
-
-kernel GROUP_OF(REPACK_ITEMS) void stack(global const void *left, global uint4 *left_copy, Stack l,
-                                         global const void *right, global uint4 *right_copy, Stack r) {
-  const uint item = get_global_id(0);
-  if (item < l.items) stack_chunk(left, left_copy, l, item);
-  else if (item - l.items < r.items) stack_chunk(right, right_copy, r, item - l.items);
-}
-
-// The copies around a forward convolution that make it a data gradient. data_gradients.py explains the phases.
-// They move bits, so each has a kernel for each size of element.
-
-
-#define COPY_ITEMS 128
-#define COPY_TURNS 8  // a work-item has so many loads in flight
-
-typedef struct { int first, size, taps, last_tap, skipped; } Phase;
-typedef struct { Phase top, bottom, left, right; } Quad;
-
-INLINE uint take(uint *index, uint extent) {
-  const uint coordinate = *index % extent;
-  *index /= extent;
-  return coordinate;
-}
-
-// A work-item owns one tap of `run` filters and COPY_TURNS channels. So many filters and channels are `abreast`.
-typedef struct {
-  int items, groups, filters, channels, r, s, nhwc, step_h, step_w, filters_abreast, channels_abreast, run;
-} Flip;
-
-// What a work-item copies: rows of up to COPY_TURNS elements. `corner` names the phase's buffer.
-typedef struct { uint corner, rows, turns, from, from_row, from_turn, to, to_row, to_turn; } Copy;
-
-INLINE int has_tap(Phase phase, uint tap, uint step) { return phase.taps && tap % step == phase.last_tap % step; }
-
-INLINE Copy flip_copy(Flip f, Quad q) {
-  Copy copy = {0};
-  uint id = get_global_id(0);
-  if (id >= f.items) return copy;
-  const uint taps = f.r * f.s, filter_span = f.filters_abreast * f.run, channel_span = f.channels_abreast * COPY_TURNS;
-  const uint early = take(&id, f.nhwc ? 1 : taps);
-  uint k = take(&id, f.filters_abreast), c = take(&id, f.channels_abreast);
-  k += take(&id, CEIL_DIV(f.filters, filter_span)) * filter_span;
-  c += take(&id, CEIL_DIV(f.channels, channel_span)) * channel_span;
-  const uint group = take(&id, f.groups), tap = early + id, r = tap / f.s, s = tap % f.s;
-  const int lower = !has_tap(q.top, r, f.step_h), later = !has_tap(q.left, s, f.step_w);
-  if ((lower && !has_tap(q.bottom, r, f.step_h)) || (later && !has_tap(q.right, s, f.step_w))) return copy;
-  if (k >= f.filters || c >= f.channels) return copy;
-
-  const Phase down = lower ? q.bottom : q.top, across = later ? q.right : q.left;
-  const uint new_taps = down.taps * across.taps;
-  const uint new_tap = (down.last_tap - r) / f.step_h * across.taps + (across.last_tap - s) / f.step_w;
-  const uint from_channel = f.nhwc ? 1 : taps, to_filter = f.nhwc ? 1 : new_taps;
-  copy.corner = 2 * lower + later;
-  copy.rows = min((uint)f.run, f.filters - k), copy.turns = CEIL_DIV(f.channels - c, f.channels_abreast);
-  copy.from_row = f.channels * taps, copy.from_turn = f.channels_abreast * from_channel;
-  copy.from = (group * f.filters + k) * copy.from_row + c * from_channel + tap * (f.nhwc ? f.channels : 1);
-  copy.to_row = to_filter, copy.to_turn = f.channels_abreast * f.filters * new_taps;
-  copy.to = (group * f.channels + c) * f.filters * new_taps + k * to_filter + new_tap * (f.nhwc ? f.filters : 1);
-  return copy;
-}
-
-// dx is `planes` of h×w pixels, each of `inner` elements. A work-item owns `run` pixels of COPY_TURNS planes.
-typedef struct { int items, planes, channels, h, w, inner, stride_h, stride_w, run; } Weave;
-
-// A phase that meets no tap is filled from the bias, and has the corner 4.
-INLINE Copy interleave_copy(Weave v, Quad q) {
-  Copy copy = {0};
-  uint id = get_global_id(0);
-  if (id >= v.items) return copy;
-  const uint inner = take(&id, v.inner), later = take(&id, 2), x = take(&id, CEIL_DIV(q.left.size, v.run)) * v.run;
-  const uint lower = take(&id, 2), y = take(&id, q.top.size), plane = id * COPY_TURNS;
-  const Phase down = lower ? q.bottom : q.top, across = later ? q.right : q.left;
-  if (y >= down.size || x >= across.size) return copy;
-
-  const uint height = down.size + down.skipped, width = across.size + across.skipped;
-  copy.corner = 2 * lower + later;
-  copy.rows = min((uint)v.run, across.size - x), copy.turns = v.planes - plane;
-  copy.from_row = v.inner, copy.from_turn = height * width * v.inner;
-  copy.from = ((plane * height + y + down.skipped) * width + x + across.skipped) * v.inner + inner;
-  copy.to_row = v.stride_w * v.inner, copy.to_turn = v.h * v.w * v.inner;
-  copy.to = ((plane * v.h + y * v.stride_h + down.first) * v.w + x * v.stride_w + across.first) * v.inner + inner;
-  if (!down.taps || !across.taps) copy.corner = 4, copy.from = plane % v.channels + inner, copy.from_row = 0;
-  return copy;
-}
-
-#define AT_CORNER(corner, a, b, c, d) (corner == 0 ? a : corner == 1 ? b : corner == 2 ? c : d)
-
-// `offset` is where the element of `turn` lies in the source, from that of the first turn.
-#define COPY_ROWS(type, copy, source, target, offset)                                                      \
-  for (uint row = 0; row < copy.rows; row++, copy.from += copy.from_row, copy.to += copy.to_row) {         \
-    type values[COPY_TURNS];                                                                               \
-    UNROLL for (uint turn = 0; turn < COPY_TURNS; turn++)                                                  \
-      if (turn < copy.turns) values[turn] = source[copy.from + (offset)];                                  \
-    UNROLL for (uint turn = 0; turn < COPY_TURNS; turn++)                                                  \
-      if (turn < copy.turns) target[copy.to + turn * copy.to_turn] = values[turn];                         \
-  }
-
-#define FLIP(bytes, type)                                                                                  \
-  kernel GROUP_OF(COPY_ITEMS) void flip_##bytes(global const type *w, global type *a, global type *b,      \
-                                                global type *c, global type *d, Flip f, Quad q) {          \
-    Copy copy = flip_copy(f, q);                                                                           \
-    global type *flipped = AT_CORNER(copy.corner, a, b, c, d);                                             \
-    COPY_ROWS(type, copy, w, flipped, turn * copy.from_turn)                                               \
-  }
-
-#define INTERLEAVE(bytes, type)                                                                            \
-  kernel GROUP_OF(COPY_ITEMS) void interleave_##bytes(global const type *a, global const type *b,          \
-                                                      global const type *c, global const type *d,          \
-                                                      global const type *bias, global type *dx, Weave v,   \
-                                                      Quad q) {                                            \
-    Copy copy = interleave_copy(v, q);                                                                     \
-    global const type *source = copy.corner == 4 ? bias : AT_CORNER(copy.corner, a, b, c, d);              \
-    uint offsets[COPY_TURNS], channel = v.channels > 1 ? copy.from : 0;                                    \
-    const uint first = channel;                                                                            \
-    UNROLL for (uint turn = 0; turn < COPY_TURNS; turn++) {                                                \
-      offsets[turn] = copy.corner == 4 ? channel - first : turn * copy.from_turn;                          \
-      if (++channel == v.channels) channel = 0;                                                            \
-    }                                                                                                      \
-    COPY_ROWS(type, copy, source, dx, offsets[turn])                                                       \
-  }
-
-FLIP(2, ushort)
-FLIP(4, uint)
-INTERLEAVE(2, ushort)
-INTERLEAVE(4, uint)
-INTERLEAVE(16, uint4)
-
-
-PRODUCT(windows_filters, WINDOWS, FILTERS)
-PRODUCT(filters_windows, FILTERS, WINDOWS)
 PRODUCT(along_along, ALONG, ALONG)
+PRODUCT(across_along, ACROSS, ALONG)
 #if TILE_N % 64 == 0
 PRODUCT(along_across, ALONG, ACROSS)
+PRODUCT(across_across, ACROSS, ACROSS)
 #endif

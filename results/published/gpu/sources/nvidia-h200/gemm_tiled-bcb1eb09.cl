@@ -1,9 +1,9 @@
-#define ITEM_M 4
-#define ITEM_N 4
-#define SLICES 4
-#define TILE_K 64
-#define TILE_M 16
-#define TILE_N 32
+#define ITEM_M 8
+#define ITEM_N 8
+#define SLICES 1
+#define TILE_K 16
+#define TILE_M 64
+#define TILE_N 128
 
 // GEMM on register tiles.
 // GEMM on register tiles. tile_layout.h explains the decomposition. Each pair of transposes has its own
@@ -311,27 +311,149 @@ INLINE int join_splits(real4 *sum, global const real *partial, int outputs, int 
   return at;
 }
 
+// Reads of `real`s from buffers of any storage type. In float64, the type is ignored.
+
+// 1, 2, 4 or 8 neighbouring 16-bit values, which move in one access. `at` counts elements, and `count` divides it.
+// A loop over a work-item's registers.
+
+
+#define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
+
+// Sixteen aligned bytes of any storage type, which move in one access.
+
+
+#define PACK_SIZE(type) ((type) == FLOAT32 ? 4 : 8)
+#define EACH_IN_PACK(i, type) UNROLL for (int i = 0; i < 8; i++) if (i < PACK_SIZE(type))
+
+typedef union {
+  uint4 whole;
+  uint words[4];
+} Pack;
+
+// `at` counts elements.
+INLINE Pack load_pack(global const void *from, uint at, int type) {
+  Pack pack;
+  pack.whole = ((global const uint4 *)from)[at / PACK_SIZE(type)];
+  return pack;
+}
+
+INLINE float unpack(const Pack *pack, int i, int type) {
+  if (type == FLOAT32) return as_float(pack->words[i]);
+  if (type == BFLOAT16) return as_float(i % 2 ? pack->words[i / 2] & 0xffff0000 : pack->words[i / 2] << 16);
+  const ushort bits = pack->words[i / 2] >> i % 2 * 16;
+  return vload_half(0, (const half *)&bits);
+}
+
+INLINE Pack packed(const float *values, int type) {
+  Pack pack;
+  UNROLL for (int i = 0; i < 4; i++) {
+    if (type == FLOAT32) {
+      pack.words[i] = as_uint(values[i]);
+    } else if (type == BFLOAT16) {
+      pack.words[i] = bfloat16_bits(values[2 * i]) | (uint)bfloat16_bits(values[2 * i + 1]) << 16;
+    } else {
+      ushort low, high;
+      vstore_half_rte(values[2 * i], 0, (half *)&low);
+      vstore_half_rte(values[2 * i + 1], 0, (half *)&high);
+      pack.words[i] = low | (uint)high << 16;
+    }
+  }
+  return pack;
+}
+
+INLINE void store_pack(global void *to, uint at, int type, const float *values) {
+  ((global uint4 *)to)[at / PACK_SIZE(type)] = packed(values, type).whole;
+}
+
+
+// Outside the tensor, the values are zeros.
+INLINE void load_short(float *values, int count, global const void *from, uint at, bool inside, int type) {
+  global const ushort *first = (global const ushort *)from + at;
+  Pack pack;
+  pack.whole = 0;
+  if (inside && count == 8) pack.whole = *(global const uint4 *)first;
+  if (inside && count == 4) pack.whole.lo = *(global const uint2 *)first;
+  if (inside && count == 2) pack.words[0] = *(global const uint *)first;
+  if (inside && count == 1) pack.words[0] = *first;
+  EACH(i, 8) if (i < count) values[i] = unpack(&pack, i, type);
+}
+
+INLINE void store_short(const float *values, int count, global void *to, uint at, int type) {
+  global ushort *first = (global ushort *)to + at;
+  float eight[8];
+  EACH(i, 8) eight[i] = i < count ? values[i] : 0;
+  const Pack pack = packed(eight, type);
+  if (count == 8) *(global uint4 *)first = pack.whole;
+  if (count == 4) *(global uint2 *)first = pack.whole.lo;
+  if (count == 2) *(global uint *)first = pack.words[0];
+  if (count == 1) *first = pack.words[0];
+}
+
+
+#define IS_REAL(type) (sizeof(real) == 8 || (type) == FLOAT32)
+
+// Compiles F for each type, so that no loop in it holds a choice.
+#define BY_TYPE(type, F)                     \
+  if (IS_REAL(type)) { F(FLOAT32) }          \
+  else if ((type) == FLOAT16) { F(FLOAT16) } \
+  else { F(BFLOAT16) }
+
+INLINE global const void *advanced(global const void *from, int count, int type) {
+  if (IS_REAL(type)) return (global const real *)from + count;
+  return (global const ushort *)from + count;
+}
+
+INLINE real one_at(global const void *from, int at, int type) {
+  return IS_REAL(type) ? ((global const real *)from)[at] : load(from, at, type);
+}
+
+// The four are aligned.
+INLINE real4 four_at(global const void *from, int at, int type) {
+  if (IS_REAL(type)) return *(global const real4 *)advanced(from, at, type);
+  float four[4];
+  load_short(four, 4, advanced(from, at, type), 0, true, type);
+  return (real4)(four[0], four[1], four[2], four[3]);
+}
+
+// The first `count` of four, which need not be aligned. The others are zeros.
+INLINE real4 some_at(global const void *from, int count, int type) {
+  real four[4];
+  EACH(i, 4) four[i] = i < count ? one_at(from, i, type) : 0;
+  return (real4)(four[0], four[1], four[2], four[3]);
+}
+
 
 typedef struct {
-  int m, n, packed;
+  int m, n, packed, type;
   Placement c;
 } Joined;
+
+INLINE void write_output(Extras extras, global void *c, int at, real value, real beta, int type) {
+  if (beta != 0) value += beta * one_at(c, at, type);
+  if (HAS_EPILOGUE) value = finished_in(extras, value, at, CHANNEL_AT(extras, at), type);
+  if (IS_REAL(type)) ((global real *)c)[at] = value;
+  else store(c, at, type, value);
+}
 
 kernel GROUP_OF(JOIN_ITEMS) void gemm_join(global const real *restrict partial, global real *restrict c, int outputs,
                                            int splits, int ways, Joined to, real alpha, real beta EXTRA_PARAMETERS) {
   local real4 memory[JOIN_ITEMS];
   real4 sum;
   const int at = join_splits(&sum, partial, outputs, splits, ways, memory);
+  if (!to.packed || !IS_REAL(to.type)) {
+    UNROLL for (int i = 0; i < 4; i++, sum = sum.yzwx)
+      if (i < outputs - at)
+        write_output((Extras)EXTRAS, c, to.packed ? at + i : unpacked_at(to.c, to.m, to.n, at + i), alpha * sum.x, beta,
+                     to.type);
+    return;
+  }
 #ifdef EPILOGUE
   if (at < outputs) {
     sum = beta == 0 ? alpha * sum : alpha * sum + beta * read_some(c + at, outputs - at);
     sum = finished_four((Extras)EXTRAS, sum, at, outputs - 1), alpha = 1, beta = 0;
   }
 #endif
-  if (!to.packed) {
-    UNROLL for (int i = 0; i < 4; i++, sum = sum.yzwx)
-      if (i < outputs - at) update(c + unpacked_at(to.c, to.m, to.n, at + i), 1, alpha * sum, beta);
-  } else if (outputs - at >= 4 && beta == 0) *(global real4 *)(c + at) = alpha * sum;
+  if (outputs - at >= 4 && beta == 0) *(global real4 *)(c + at) = alpha * sum;
   else update(c + at, outputs - at, alpha * sum, beta);
 }
 

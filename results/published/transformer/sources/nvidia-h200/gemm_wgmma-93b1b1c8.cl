@@ -1,10 +1,10 @@
 #define BAND 8
-#define DEPTH 512
-#define SLOTS 2
-#define SPLITS 256
-#define STAGES 4
-#define TILE_M 64
-#define TILE_N 32
+#define DEPTH 128
+#define SLOTS 4
+#define SPLITS 1
+#define STAGES 3
+#define TILE_M 128
+#define TILE_N 256
 #define TYPE FLOAT16
 
 // GEMM on wgmma, with a kernel for each pair of transposes.

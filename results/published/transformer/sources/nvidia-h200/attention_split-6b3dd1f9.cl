@@ -1,4 +1,4 @@
-#define KEYS 512
+#define KEYS 256
 #define ROWS 2
 
 // Attention for a few queries, as in decoding, where the time goes into reading k and v. A work-group owns KEYS keys of
