@@ -14,7 +14,7 @@ import yaml
 
 from kernelpipe.report.compare import compare
 from kernelpipe.report.results import Results, load_results
-from kernelpipe.solver.catalog import find_solver
+from kernelpipe.solver.catalog import find_solver, load_solver
 
 UNCHANGED, PLANTED = 11, 3
 SIZES = (256, 320, 384, 448, 512, 640)
@@ -29,7 +29,7 @@ def run(folder: Path, kind: str, name: str, repeats: int) -> Results:
     source = find_solver("gemm_tiled" if kind == "gpu" else "gemm_cpu")
     solver = shutil.copytree(source, folder / "repeating", dirs_exist_ok=True)
     with (solver / "solver.py").open("a") as file:
-        file.write(REPEATING.format(solver=source.name.title().replace("_", ""), repeats=repeats))
+        file.write(REPEATING.format(solver=type(load_solver(source)).__name__, repeats=repeats))
     sides = [side * (4 if kind == "gpu" else 1) for side in SIZES]
     config = {
         "devices": [kind],
