@@ -5,7 +5,7 @@
 
 Everything is real but the builds of the first case, which would take an hour on PoCL: the variants differ in
 a parameter that the kernel ignores, so one real binary is stored under all their keys. The problems are tiny,
-so their tensors count for nothing in the memory.
+so their tensors count for nothing in the memory. The row "others" is the device's workers and the launcher.
 """
 
 import argparse
@@ -72,8 +72,9 @@ def run(folder: Path) -> None:
 
 
 def name_of(process: psutil.Process) -> str:
-    logs = [word for word in process.cmdline() if word.startswith("--log=")]
-    return Path(logs[0]).stem if logs else "workers"
+    """Return the stage whose log a process writes. Its command line is that of the launcher."""
+    logs = [Path(file.path) for file in process.open_files() if file.path.endswith(".log")]
+    return next((log.stem for log in logs if "logs" in log.parent.parts), "others")
 
 
 def main() -> None:

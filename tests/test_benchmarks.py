@@ -1,5 +1,6 @@
-"""The scripts that pass a kernel or a C function its arguments by hand still do so rightly."""
+"""The scripts that reach past the public surface, to kernels, solvers and processes, still work."""
 
+import runpy
 import subprocess
 import sys
 
@@ -24,3 +25,13 @@ def test_calls_from_c_agree_with_pythons(tmp_path):
     keys = "devices: [cpu]", "workloads: [{op: gemm, m: 32, n: 32, k: 32}]", "search: {budget: 1}"
     (tmp_path / "small.yaml").write_text("\n".join([*keys, "dispatch: {shapes: 0}"]))
     assert "C, rows of 96" in printed(tmp_path, "from_c.py", "small.yaml", "float32", "--size=32")
+
+
+def test_the_solver_with_a_planted_slowdown_solves_every_size(tmp_path):
+    script = runpy.run_path(str(ROOT / "benchmarks" / "regressions.py"))
+    best = script["run"](tmp_path, "cpu", "planted", 6).devices[0].best
+    assert [run["variant"].split("-")[0] for run in best.values()] == ["repeating"] * len(script["SIZES"])
+
+
+def test_scale_tells_the_stages_apart(tmp_path):
+    assert "\n| run | " in printed(tmp_path, "scale.py", "problems", "20", "many")
