@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,12 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("needs the public data in ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def c_tools():
+    if not all(map(shutil.which, ("cc", "make"))) or not Path("/usr/include/CL/cl.h").exists():
+        pytest.skip("needs make, a C compiler and OpenCL's headers")
 
 
 @pytest.fixture(scope="session")

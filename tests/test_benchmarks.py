@@ -21,7 +21,7 @@ def test_the_kernel_of_the_race_passes(tmp_path):
     assert "kernelpipe: 1 points pass" in printed(tmp_path, "kernel_tuner_race.py", "race", *flags)
 
 
-def test_calls_from_c_agree_with_pythons(tmp_path):
+def test_calls_from_c_agree_with_pythons(tmp_path, c_tools):
     keys = "devices: [cpu]", "workloads: [{op: gemm, m: 32, n: 32, k: 32}]", "search: {budget: 1}"
     (tmp_path / "small.yaml").write_text("\n".join([*keys, "dispatch: {shapes: 0}"]))
     assert "C, rows of 96" in printed(tmp_path, "from_c.py", "small.yaml", "float32", "--size=32")

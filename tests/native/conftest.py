@@ -1,15 +1,12 @@
 import os
-import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
 
 @pytest.fixture(scope="session", autouse=True)
-def c_tools():
-    if not all(map(shutil.which, ("cc", "make"))) or not Path("/usr/include/CL/cl.h").exists():
-        pytest.skip("needs make, a C compiler and OpenCL's headers")
+def builds_c(c_tools):
+    """Every test here does."""
 
 
 @pytest.fixture(scope="session")
